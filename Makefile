@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: setup demo test quick lint
+
+setup: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[all,dev]'
+	touch $@
+
+# About twelve minutes on two cores. Stopped, it goes on where it was. For seconds: make demo PRESET=tiny
+PRESET ?= default
+DEMO := runs/demo-$(PRESET)
+demo: setup
+	$(BIN)/launcher train --recipe meshgraphnet --config $(PRESET) --run-dir $(DEMO) --resume
+	$(BIN)/launcher eval $(DEMO) --split test
+	$(BIN)/launcher sample $(DEMO) --output $(DEMO)/rollout.png
+	$(BIN)/launcher sample $(DEMO) --output $(DEMO)/rollout.gif
+
+test: setup
+	$(BIN)/pytest --numprocesses 2
+
+quick: setup
+	$(BIN)/pytest --numprocesses 2 -m 'not slow'
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

@@ -1,0 +1,1 @@
+"""Presets and launch files, installed as `launcher_configs`."""

@@ -1,0 +1,12 @@
+# Seconds, for tests and a first look.
+data:
+  noise: 0.003
+  mirror: true
+  embedded: {train: 3, val: 2, test: 1, frames: 20, spacing: 0.07}
+model: {features: physics, blocks: 2, width: 16, hidden_layers: 1, activation: silu}
+train: {steps: 50, batch_size: 2}
+optimizer: {name: muon, lr: 0.01, clip: 1.0}
+schedule: {name: cosine, warmup: 5, floor: 0.1}
+eval: {every: 25, metric: flow/rmse_50}
+checkpoint: {every: 25}
+log: {every: 5}

@@ -1,0 +1,50 @@
+"""One command line and one exactly resumable loop for scientific models. Recipes import only these names."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .config import Config, DataConfig, setting
+from .console import log, progress
+from .errors import UserError
+from .files import cached, stamp
+
+if TYPE_CHECKING:
+    from .processes import share
+    from .randomness import Draw, Draws
+    from .recipe import Examples, Recipe
+    from .sums import Loss, Mean
+
+__all__ = [
+    "Config",
+    "DataConfig",
+    "Draw",
+    "Draws",
+    "Examples",
+    "Loss",
+    "Mean",
+    "Recipe",
+    "UserError",
+    "cached",
+    "log",
+    "progress",
+    "setting",
+    "share",
+    "stamp",
+]
+
+# These need torch, which takes seconds to import and which `launcher --help` can do without.
+_LAZY = {
+    "Draw": "randomness",
+    "Draws": "randomness",
+    "Examples": "recipe",
+    "Loss": "sums",
+    "Mean": "sums",
+    "Recipe": "recipe",
+    "share": "processes",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'launcher' has no attribute {name!r}")
+    return getattr(import_module(f".{_LAZY[name]}", __name__), name)

@@ -1,0 +1,117 @@
+"""Which examples make up each step, and how processes and micro-batches divide them."""
+
+import math
+from collections.abc import Generator, Mapping
+from copy import copy
+from dataclasses import fields, is_dataclass
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from .errors import UserError
+from .randomness import Draw, derive_seed, seed_globals
+from .recipe import Examples, Recipe
+from .stopping import ignore_signals
+
+CPU = torch.device("cpu")
+
+
+class MicroBatch(NamedTuple):
+    data: Any
+    positions: range
+    is_padding: bool  # repeats an example without weight, because every process must join every backward pass
+
+
+def divide(items: range, parts: int) -> list[range]:
+    """Consecutive parts whose lengths differ by one at most, the longer first."""
+    size, longer = divmod(len(items), parts)
+    return [items[start:end] for start, end in pairwise(n * size + min(n, longer) for n in range(parts + 1))]
+
+
+@lru_cache(maxsize=2)
+def _epoch_order(seed: int, epoch: int, size: int) -> np.ndarray:
+    return np.random.default_rng(derive_seed(seed, "epoch", epoch)).permutation(size)
+
+
+class Batches(Dataset):
+    """This process's micro-batches of every step after `step`, by which `position` examples were used."""
+
+    def __init__(self, recipe: Recipe, items: Examples | None, step: int, position: int, rank: int, world: int) -> None:
+        self.recipe, self.items, self.rank, self.world = recipe, items, rank, world
+        self.seed, self.settings = recipe.config.seed, recipe.config.train
+        self.first_step, self.first_position = step + 1, position
+
+    def positions(self, step: int) -> range:
+        """The places in the run of the whole batch's examples."""
+        start = self.first_position + (step - self.first_step) * self.settings.batch_size
+        return range(start, start + self.settings.batch_size)
+
+    def index(self, position: int) -> int:
+        if self.items is None:
+            return position
+        epoch, place = divmod(position, len(self.items))
+        return int(_epoch_order(self.seed, epoch, len(self.items))[place])
+
+    def __getitem__(self, step: int) -> list[MicroBatch] | UserError:
+        whole = self.positions(step)
+        count = min(self.settings.accumulate, math.ceil(len(whole) / self.world))
+        try:
+            parts = divide(divide(whole, self.world)[self.rank], count)
+            return [MicroBatch(self._load(step, part or whole[:1]), part or whole[:1], not part) for part in parts]
+        except UserError as error:
+            return error  # raised in a worker, its message would arrive inside a traceback
+
+    def _load(self, step: int, positions: range) -> Any:
+        seed_globals(CPU, self.seed, "load", positions.start)
+        examples = []
+        for position in positions:
+            item = position if self.items is None else self.items[self.index(position)]
+            examples.append(self.recipe.example(item, Draw(self.seed, "load", step, position)))
+        return self.recipe.collate(examples)
+
+    def stream(self, device: torch.device) -> Generator[list[MicroBatch], None, None]:
+        steps = range(self.first_step, self.settings.steps + 1)
+        loaded: Any = map(self.__getitem__, steps)
+        if self.settings.workers:
+            loaded = DataLoader(
+                self,
+                batch_size=None,
+                sampler=steps,
+                num_workers=self.settings.workers,
+                collate_fn=_unchanged,
+                worker_init_fn=ignore_signals,
+                generator=torch.Generator(),
+                pin_memory=device.type == "cuda",
+            )
+        for micro_batches in loaded:
+            if isinstance(micro_batches, UserError):
+                raise micro_batches
+            yield micro_batches
+
+
+def _unchanged(item: Any) -> Any:
+    return item
+
+
+def to_device(data: Any, device: torch.device) -> Any:
+    """Moves all that has a `to`, inside any mappings, sequences and dataclasses."""
+    if device.type == "cpu":
+        return data
+    if isinstance(data, torch.Tensor):
+        return data.to(device, non_blocking=device.type == "cuda")
+    if hasattr(data, "to"):
+        return data.to(device)
+    if isinstance(data, Mapping):
+        return {key: to_device(value, device) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        moved = [to_device(item, device) for item in data]
+        return data._make(moved) if hasattr(data, "_make") else type(data)(moved)
+    if is_dataclass(data):
+        data = copy(data)
+        for field in fields(data):
+            object.__setattr__(data, field.name, to_device(getattr(data, field.name), device))
+    return data

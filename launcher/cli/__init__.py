@@ -1,0 +1,44 @@
+"""The commands parse, call and print. Each imports the engine only when it runs, so that `--help` needs no torch."""
+
+import errno
+import signal
+import sys
+
+import typer
+
+from ..console import log
+from ..errors import RunError
+from . import evaluate, recipes, resume, sample, train
+
+app = typer.Typer(
+    help="Train scientific models. A run is a function of its config: stop it anywhere, and resume to the same bits.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("train")(train.train)
+app.command("resume")(resume.resume)
+app.command("eval")(evaluate.evaluate)
+app.command("sample")(sample.sample)
+app.command("recipes")(recipes.recipes)
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_WRONG_PLACE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG)
+
+
+def main() -> None:
+    try:
+        app(prog_name="launcher")
+    except RunError as error:
+        log.error(error)
+        sys.exit(error.exit_status)
+    except OSError as error:
+        if error.errno not in _NO_ROOM + _WRONG_PLACE:
+            raise
+        cause = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+        is_full = error.errno in _NO_ROOM
+        log.error(f"{cause}. {'Free some space; what was saved is whole.' if is_full else 'Check that path.'}")
+        sys.exit(1 if is_full else 2)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

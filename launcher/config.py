@@ -1,0 +1,162 @@
+"""The keys that every recipe has. A recipe subclasses `Config` to add its `data`, `model` and `sample`."""
+
+import re
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+from .errors import UserError
+
+T = TypeVar("T")
+
+
+def setting(
+    default: T,
+    help: str,
+    *,
+    at_least: float | None = None,
+    above: float | None = None,
+    at_most: float | None = None,
+    below: float | None = None,
+) -> T:
+    """A config field with its help and its bounds. The bounds of a list hold for each item."""
+    bounds = {"at least": at_least, "above": above, "at most": at_most, "below": below}
+    metadata = {"help": help, "bounds": {word: limit for word, limit in bounds.items() if limit is not None}}
+    if isinstance(default, list | dict):
+        return field(default_factory=lambda: deepcopy(default), metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+@dataclass(kw_only=True)
+class TrainConfig:
+    steps: int = setting(1000, "Optimizer steps in all. Schedules span them, and a skipped step counts.", at_least=1)
+    stop_at: int | None = setting(None, "Save and stop after this step. Holds for one call.", at_least=1)
+    max_time: str | None = setting(None, "Save and stop within this time: 90 (seconds), 30m, 2h or 1:30:00.")
+    batch_size: int = setting(32, "Examples per step, over all processes and all accumulation.", at_least=1)
+    accumulate: int = setting(1, "Micro-batches per process per step. Changes memory, not the result.", at_least=1)
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = setting(
+        "auto", "`auto` follows `accelerate launch`; without it, bf16 on a GPU that has it and fp32 elsewhere."
+    )
+    device: str = setting("auto", "`auto`, `cpu`, `gpu`, or a torch device such as `cuda:1` or `mps`.")
+    threads: int | None = setting(None, "CPU threads per process. Unset, as the run had them, or torch's.", at_least=1)
+    workers: int = setting(0, "Data-loading processes per process.", at_least=0)
+    max_skips: int = setting(20, "Stop after this many non-finite steps in a row.", at_least=1)
+
+    def __post_init__(self) -> None:
+        self.max_seconds()
+
+    def max_seconds(self) -> float | None:
+        if self.max_time is None:
+            return None
+        text = self.max_time.lower().replace(" ", "")
+        if match := re.fullmatch(r"(\d+(?:\.\d+)?)(s|m|min|h|d)?", text):
+            return float(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[(match[2] or "s")[0]]
+        if match := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", text):
+            days, hours, minutes, seconds = map(int, match.groups("0"))
+            return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+        raise UserError(f"train.max_time is '{self.max_time}'. Write it as 90 (seconds), 30m, 2h or 1:30:00.")
+
+
+@dataclass(kw_only=True)
+class GroupConfig:
+    match: list[str] = setting([], "Modules or parameters, by name or glob. Unset, the group's own name.")
+    lr: float | None = setting(None, "The group's peak rate. Unset, `optimizer.lr`.", at_least=0)
+    weight_decay: float | None = setting(None, "Unset, `optimizer.weight_decay`.", at_least=0)
+    muon: bool = setting(True, "Whether Muon, if chosen, takes this group's matrices.")
+
+
+@dataclass(kw_only=True)
+class OptimizerConfig:
+    name: Literal["adam", "adamw", "muon"] = setting("adamw", "Muon takes the hidden matrices, and AdamW the rest.")
+    lr: float = setting(1e-3, "The peak learning rate.", at_least=0)
+    betas: list[float] = setting([0.9, 0.999], "Adam's two decay rates.", at_least=0, below=1)
+    eps: float = setting(1e-8, "Adam's epsilon.", above=0)
+    momentum: float = setting(0.95, "Muon's momentum.", at_least=0, below=1)
+    weight_decay: float = setting(0.0, "Never applied to norms and biases.", at_least=0)
+    clip: float | None = setting(None, "The largest norm of the whole gradient.", above=0)
+    groups: dict[str, GroupConfig] = setting({}, "Parameters with settings of their own. The first match counts.")
+
+    def __post_init__(self) -> None:
+        if len(self.betas) != 2:
+            raise UserError(f"optimizer.betas is {self.betas}, and must be two numbers, such as [0.9, 0.999].")
+
+
+@dataclass(kw_only=True)
+class ScheduleConfig:
+    name: Literal["constant", "cosine", "exponential", "stepwise", "plateau"] = setting(
+        "constant", "How the rate falls after the warm-up."
+    )
+    warmup: int = setting(0, "Steps over which the rate rises linearly to its peak.", at_least=0)
+    warmup_from: float = setting(0.0, "The share of the peak that the warm-up rises from.", at_least=0, at_most=1)
+    floor: float = setting(0.0, "The share of the peak that the rate never decays below.", at_least=0, at_most=1)
+    factor: float = setting(0.1, "What one exponential, stepwise or plateau decay multiplies by.", above=0, at_most=1)
+    every: int | None = setting(None, "Steps per exponential or stepwise decay. Unset, the whole run.", at_least=1)
+    patience: int = setting(1000, "Steps that a plateau waits for a better training loss.", at_least=0)
+    threshold: float = setting(1e-4, "The relative gain that a plateau counts as better.", at_least=0, below=1)
+
+
+@dataclass(kw_only=True)
+class EmaConfig:
+    enabled: bool = setting(True, "Keep a moving average of the weights, and evaluate and sample with it.")
+    decay: float = setting(0.999, "Per update. Update t uses at most t ÷ (t + 10).", at_least=0, below=1)
+    every: int = setting(1, "Steps between updates.", at_least=1)
+
+
+@dataclass(kw_only=True)
+class EvalConfig:
+    every: int = setting(500, "Steps between evaluations; the last step has one too. 0 turns them off.", at_least=0)
+    batch_size: int | None = setting(None, "Examples at a time. Unset, as many as in a micro-batch.", at_least=1)
+    metric: str | None = setting(None, "`SET/METRIC` that picks the best checkpoint. Unset, the first reported.")
+    mode: Literal["min", "max"] = setting("min", "Whether a lower or a higher metric is better.")
+    patience: int | None = setting(None, "Stop after this many evaluations without a new best.", at_least=1)
+    probe: bool = setting(True, "Evaluate one example of each set before training, to find a fault early.")
+
+
+@dataclass(kw_only=True)
+class CheckpointConfig:
+    every: int = setting(500, "Steps between saves. With 0, only a new best, a stop and the end save.", at_least=0)
+    keep: int = setting(2, "How many of the newest to keep, besides the best.", at_least=1)
+    keep_every: int | None = setting(None, "Keep for good those whose step is a multiple of this.", at_least=1)
+    background: bool = setting(False, "Write while training goes on, at the cost of a copy in memory.")
+
+
+@dataclass(kw_only=True)
+class LogConfig:
+    every: int = setting(50, "Steps between rows of `metrics.jsonl`.", at_least=1)
+
+
+@dataclass(kw_only=True)
+class WandbConfig:
+    enabled: bool = setting(False, "Send the config, the metrics and the pictures to Weights & Biases.")
+    project: str = setting("launcher", "The wandb project.")
+    entity: str | None = setting(None, "The wandb team or user.")
+    name: str | None = setting(None, "The run's name there. Unset, that of its folder.")
+    mode: Literal["online", "offline"] | None = setting(None, "Unset, as `WANDB_MODE` says, or online.")
+
+
+@dataclass(kw_only=True)
+class DataConfig:
+    path: str | None = setting(None, "Your data. Unset, the recipe's embedded default.")
+
+
+@dataclass(kw_only=True)
+class Config:
+    recipe: str = setting("", "Set by `--recipe`.")
+    seed: int = setting(0, "Decides everything random.", at_least=0)
+    data: DataConfig = field(default_factory=DataConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    schedule: ScheduleConfig = field(default_factory=ScheduleConfig)
+    ema: EmaConfig = field(default_factory=EmaConfig)
+    eval: EvalConfig = field(default_factory=EvalConfig)
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+    log: LogConfig = field(default_factory=LogConfig)
+    wandb: WandbConfig = field(default_factory=WandbConfig)
+
+
+def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested values by their dotted keys."""
+    flat = {}
+    for name, value in values.items():
+        flat.update(flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value})
+    return flat

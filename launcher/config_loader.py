@@ -1,0 +1,209 @@
+"""Reads presets, files and `key=value` into a checked config.
+
+Values stay text until the key's type is known, because YAML alone makes `007` a 7 and `no` a False.
+"""
+
+import math
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, fields, is_dataclass
+from decimal import Decimal
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from .config import Config, flatten
+from .errors import UserError, nearest
+
+C = TypeVar("C", bound=Config)
+Layer = tuple[str, dict[str, Any]]  # where some values come from, and those values
+
+_BOUNDS = {"at least": operator.ge, "above": operator.gt, "at most": operator.le, "below": operator.lt}
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+
+
+class _Unquoted(str):
+    """Text that may yet turn out to be null or a list."""
+
+
+def read_layer(path: Path) -> Layer:
+    with _blaming(str(path)), path.open("rb") as file:
+        values = _plain(yaml.compose(file, yaml.BaseLoader))
+        if not isinstance(values, dict | None):
+            raise UserError("A config file holds lines of `key: value`.")
+    return str(path), values or {}
+
+
+def choose_layers(choices: Sequence[str], presets: Path | None) -> list[Layer]:
+    """The preset and then the files that `--config` names."""
+    known = {file.stem: file for file in sorted(presets.glob("*.yaml"))} if presets else {}
+    named = list(dict.fromkeys(choice for choice in choices if choice in known or choice == "default"))
+    if len(named) > 1:
+        raise UserError(f"--config names the presets {' and '.join(named)}. Choose one.")
+    files = [known[name] for name in named or ["default"] if name in known]
+    for choice in choices:
+        path = Path(choice).expanduser()
+        if choice in named:
+            continue
+        if not path.exists() and (path.suffix or "/" in choice):
+            raise UserError(f"The config file {choice} does not exist.")
+        if not path.exists() or path.is_dir():
+            raise UserError(f"'{choice}' is neither a preset nor a file. {nearest(choice, known or ['default'])}")
+        files.append(path)
+    return [read_layer(file) for file in files]
+
+
+def override_layers(overrides: Iterable[str]) -> list[Layer]:
+    layers = []
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        if not equals or not key.strip():
+            raise UserError(f"'{override}' is not of the form key=value, such as train.steps=100.")
+        layers.append(("", {key.strip(): _Unquoted(value)}))
+    return layers
+
+
+def merge(schema: type[C], layers: Iterable[Layer]) -> C:
+    merged = OmegaConf.structured(schema)
+    for origin, values in layers:
+        with _blaming(origin):
+            for key, value in values.items():
+                merged = OmegaConf.merge(merged, _typed({key: value}, schema, "", schema))
+    with _blaming(""):
+        config = cast(C, OmegaConf.to_object(merged))
+    _check_bounds(config, "")
+    if config.data.path is not None:
+        # So that the run goes on from any working directory.
+        config.data.path = str(Path(config.data.path).expanduser().absolute())
+    return config
+
+
+def to_yaml(config: Config) -> str:
+    return OmegaConf.to_yaml(OmegaConf.structured(config))
+
+
+def differences(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
+    before, after = flatten(asdict(old)), flatten(asdict(new))
+    return {key: (before.get(key), after.get(key)) for key in before | after if before.get(key) != after.get(key)}
+
+
+@contextmanager
+def _blaming(origin: str) -> Iterator[None]:
+    prefix = f"{origin}: " if origin else ""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{prefix}{error}") from None
+    except OmegaConfBaseException as error:
+        raise UserError(f"{prefix}{error.full_key}: {str(error).splitlines()[0]}") from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{prefix}This is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def _plain(node: yaml.Node | None) -> Any:
+    """A YAML document as dicts, lists and text."""
+    if isinstance(node, yaml.SequenceNode):
+        return [_plain(item) for item in node.value]
+    if isinstance(node, yaml.MappingNode):
+        values = {}
+        for key, value in node.value:
+            if (name := str(key.value)) in values:
+                raise UserError(f"Line {key.start_mark.line + 1} gives '{name}' a second time. Join the two.")
+            values[name] = _plain(value)
+        return values
+    if isinstance(node, yaml.ScalarNode):
+        return node.value if node.style else _Unquoted(node.value)
+    return None
+
+
+def _typed(value: Any, kind: Any, key: str, schema: type) -> Any:
+    """The value of `key` as its annotation `kind` asks."""
+    options = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+    kind = next(option for option in options if option is not NoneType)
+    is_section = is_dataclass(kind) or get_origin(kind) is dict
+    if isinstance(value, _Unquoted):
+        if NoneType in options and value.strip().lower() in ("", "~", "null", "none"):
+            return None
+        if is_section or get_origin(kind) is list:
+            value = _plain(yaml.compose(value, yaml.BaseLoader))
+    if is_section:
+        return _typed_section({} if value is None else value, kind, key, schema)
+    if get_origin(kind) is list:
+        items = value if isinstance(value, list) else [] if value is None else [value]
+        return [_typed(item, get_args(kind)[0], key, schema) for item in items]
+    if not isinstance(value, str):
+        raise UserError(f"{key} takes a single value, not {value}.")
+    return str(value) if "${" in value else _typed_scalar(str(value), kind, key)
+
+
+def _typed_section(values: Any, kind: Any, key: str, schema: type) -> Any:
+    hints = get_type_hints(kind) if is_dataclass(kind) else None
+    if not isinstance(values, dict):
+        raise UserError(f"{key} is a section. Set a key in it, such as {key}.{next(iter(hints or ['NAME']))}.")
+    typed = OmegaConf.create()
+    for dotted, value in values.items():
+        name, _, rest = dotted.partition(".")
+        path = f"{key}.{name}" if key else name
+        if hints is not None and name not in hints:
+            raise _unknown_key(f"{path}.{rest}" if rest else path, schema)
+        inner = get_args(kind)[1] if hints is None else hints[name]
+        if rest and not is_dataclass(inner) and get_origin(inner) is not dict:
+            raise _unknown_key(f"{path}.{rest}", schema)
+        typed = OmegaConf.merge(typed, {name: _typed({rest: value} if rest else value, inner, path, schema)})
+    return OmegaConf.to_container(typed)
+
+
+def _typed_scalar(text: str, kind: Any, key: str) -> Any:
+    word = text.strip().lower()
+    if get_origin(kind) is Literal:
+        choices = {str(choice).lower(): choice for choice in get_args(kind)}
+        if word not in choices:
+            raise UserError(f"{key} cannot be '{text}'. Choose from: {', '.join(choices)}.")
+        return choices[word]
+    if kind is bool:
+        if word not in _TRUTH:
+            raise UserError(f"{key} is '{text}', and must be true or false.")
+        return _TRUTH[word]
+    if kind not in (int, float):
+        return text
+    try:
+        is_valid = math.isfinite(number := float(word)) and (kind is float or number.is_integer())
+    except ValueError:
+        is_valid = False
+    if not is_valid:
+        example = "a whole number, such as 1000" if kind is int else "a finite number, such as 0.001 or 1e-3"
+        raise UserError(f"{key} is '{text}', and must be {example}.")
+    return int(Decimal(word)) if kind is int else number
+
+
+def _unknown_key(key: str, schema: type) -> UserError:
+    keys = list(_keys(schema, ""))
+    misplaced = [known for known in keys if known.endswith(f".{key}") and "NAME" not in known]
+    hint = f"Did you mean {' or '.join(map(repr, misplaced))}?" if misplaced else nearest(key, keys, likeness=0)
+    return UserError(f"Unknown key '{key}'. {hint}")
+
+
+def _keys(section: Any, prefix: str) -> Iterator[str]:
+    for name, kind in get_type_hints(section).items():
+        yield prefix + name
+        if is_dataclass(kind):
+            yield from _keys(kind, f"{prefix}{name}.")
+        elif get_origin(kind) is dict and is_dataclass(get_args(kind)[1]):
+            yield from _keys(get_args(kind)[1], f"{prefix}{name}.NAME.")
+
+
+def _check_bounds(section: Any, prefix: str) -> None:
+    for field in fields(section):
+        key, value = prefix + field.name, getattr(section, field.name)
+        items = value if isinstance(value, dict) else dict(enumerate(value)) if isinstance(value, list) else {"": value}
+        for name, item in items.items():
+            if is_dataclass(item):
+                _check_bounds(item, f"{key}.{name}." if name != "" else f"{key}.")
+            for word, limit in field.metadata.get("bounds", {}).items():
+                if item is not None and not _BOUNDS[word](item, limit):
+                    raise UserError(f"{key} is {value}, and must be {word} {limit}.")

@@ -1,0 +1,24 @@
+"""Errors that are told in a line or two, with no traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class RunError(Exception):
+    """The run cannot go on, through no mistake in the call."""
+
+    exit_status = 1
+
+
+class UserError(RunError):
+    """A mistake in the call, the config or an input. The message names the cause and the fix."""
+
+    exit_status = 2
+
+
+def nearest(name: str, valid: Iterable[str], likeness: float = 0.6) -> str:
+    """A sentence that suggests the closest valid name, or lists them all if none is close."""
+    by_lowercase = {choice.lower(): choice for choice in valid}
+    if close := get_close_matches(name.lower(), by_lowercase, n=1, cutoff=likeness):
+        return f"Did you mean '{by_lowercase[close[0]]}'?"
+    return f"Choose from: {', '.join(by_lowercase.values())}." if by_lowercase else "There are none."

@@ -1,0 +1,79 @@
+"""Evaluates named sets, counting each example once on any number of processes."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+from . import processes
+from .batches import to_device
+from .config import EvalConfig
+from .errors import UserError, nearest
+from .randomness import Draws, seed_globals
+from .recipe import Examples, Recipe
+from .state import Best
+from .sums import Sums, add, averages, to_sums
+
+
+@contextmanager
+def watching(model: nn.Module) -> Iterator[None]:
+    """No dropout and no gradients, and afterwards each module back in the mode that it had."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        with torch.no_grad():
+            model.eval()
+            yield
+    finally:
+        for module, mode in modes:
+            module.training = mode
+
+
+def evaluate(
+    recipe: Recipe, model: nn.Module, split: str, sets: Mapping[str, Examples], device: torch.device
+) -> dict[str, float]:
+    """Metrics by `SPLIT/SET/METRIC`, in fp32. Every process must call it, and all get the same."""
+    metrics = {}
+    with watching(model):
+        for name, examples in sets.items():
+            for metric, value in _evaluate_set(recipe, model, f"{split}/{name}", examples, device).items():
+                metrics[f"{split}/{name}/{metric}"] = float(value)
+    return metrics
+
+
+def _evaluate_set(recipe: Recipe, model: nn.Module, name: str, examples: Examples, device: torch.device) -> dict:
+    config = recipe.config
+    if not len(examples):
+        raise UserError(f"The evaluation set {name} is empty.")
+    micro_batches = config.train.accumulate * processes.world_size()
+    size = config.eval.batch_size or math.ceil(config.train.batch_size / micro_batches)
+
+    def evaluate_batch(start: int) -> Sums:
+        positions = range(start, min(start + size, len(examples)))
+        seed_globals(device, config.seed, name, start)
+        batch = to_device(recipe.collate([examples[position] for position in positions]), device)
+        return to_sums(recipe.evaluate(model, batch, Draws(config.seed, name, 0, positions, device)))
+
+    parts = processes.share(evaluate_batch, range(0, len(examples), size), f"Evaluating {name}")
+    return recipe.summarize(averages(add(parts)))
+
+
+def watched_key(config: EvalConfig, metrics: Mapping[str, float]) -> str:
+    """The key that `eval.metric` means: a whole one, `SET/METRIC`, or a metric of the first set that has it."""
+    for key in metrics:
+        if config.metric is None or f"/{key}".endswith(f"/{config.metric}"):
+            return key
+    hint = nearest(config.metric or "", (key.partition("/")[2] for key in metrics))
+    raise UserError(f"eval.metric is '{config.metric}', which the recipe does not report. {hint}")
+
+
+def judge(best: Best, config: EvalConfig, step: int, metrics: dict[str, float]) -> Best:
+    """The best so far, after one more evaluation."""
+    key = watched_key(config, metrics)
+    goal, value, sign = f"{config.mode} {key}", metrics[key], 1 if config.mode == "min" else -1
+    if best.goal != goal:
+        best = Best(goal)
+    if math.isfinite(value) and (best.value is None or sign * value < sign * best.value):
+        return Best(goal, value, step, metrics)
+    return Best(goal, best.value, best.step, best.metrics, best.evaluations_since + 1)

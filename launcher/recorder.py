@@ -1,0 +1,85 @@
+"""Writes down what the loop does: rows, pictures and checkpoints."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from torch import nn
+
+from . import processes
+from .checkpoints import Files
+from .console import line, log
+from .evaluation import watching
+from .files import writing_beside
+from .run_folder import RunFolder
+from .state import Best, State
+from .trackers import Wandb
+
+SAVED = "last_saved.json"  # tells a run that has lost its checkpoints from one that never had any
+
+
+class Recorder:
+    """Every process has one, and only the first's writes, unless another has an error to save."""
+
+    def __init__(self, state: State, folder: RunFolder) -> None:
+        self.state, self.folder, self.config = state, folder, state.recipe.config
+        self.is_main = processes.rank() == 0
+        self.saved_step = state.progress.step
+        self.wandb = Wandb(self.config, folder) if self.is_main else None
+        self.background = ThreadPoolExecutor(1)
+        self.pending: Future[None] | None = None
+
+    def add_row(self, row: dict[str, float], best: Best, model_to_draw: nn.Module | None) -> None:
+        if self.wandb is None:
+            return
+        pictures = {}
+        if model_to_draw is not None:
+            with watching(model_to_draw):
+                figures = self.state.recipe.pictures(model_to_draw)
+            for name, figure in figures.items():
+                pictures[name] = self.folder.path / "pictures" / f"{name}.png"
+                pictures[name].parent.mkdir(parents=True, exist_ok=True)
+                with writing_beside(pictures[name]) as aside:
+                    figure.savefig(aside)
+        self.folder.append(self.folder.metrics_file.name, row)
+        self.wandb.log(row, pictures)
+        # The terminal gets the gist: of an evaluation, only the metric that picks the best.
+        shown = ("train/loss", "train/lr", best.goal.partition(" ")[2])
+        log.info(f"step {row['step']}/{self.config.train.steps}  {line({k: row[k] for k in shown if k in row})}")
+
+    def save(self) -> None:
+        progress = self.state.progress
+        if self.is_main and progress.step != self.saved_step:
+            self.wait()
+            self.pending = self.background.submit(self._write, progress.step, progress.best.step, self.state.to_files())
+            if not self.config.checkpoint.background:
+                self.wait()
+        self.saved_step = progress.step
+
+    def save_after_error(self) -> bool:
+        """Saves from whichever process failed: the others may be stuck waiting for it. Prunes nothing."""
+        progress = self.state.progress
+        if not self.state.is_whole or not progress.step:
+            return False
+        try:
+            if progress.step not in self.folder.checkpoints.steps():
+                self.folder.sync_metrics()
+                self.folder.checkpoints.write(progress.step, progress.best.step, self.state.to_files())
+        except (OSError, RuntimeError):
+            return False  # a full disk or a lost GPU, which the first error tells of
+        return True
+
+    def wait(self) -> None:
+        """Returns once the last save is on the disk, or raises what went wrong with it."""
+        pending, self.pending = self.pending, None
+        if pending:
+            pending.result()
+
+    def close(self, exit_status: int) -> None:
+        self.background.shutdown()
+        if self.wandb:
+            self.wandb.close(exit_status)
+
+    def _write(self, step: int, best_step: int | None, files: Files) -> None:
+        self.folder.sync_metrics()  # a resumed run does not write this step's rows again
+        self.folder.checkpoints.write(step, best_step, files)
+        self.folder.write(SAVED, {"step": step})
+        self.folder.checkpoints.prune(self.config.checkpoint)

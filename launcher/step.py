@@ -1,0 +1,140 @@
+"""One optimizer step, which every process takes or skips alike."""
+
+import math
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import torch
+from accelerate import Accelerator
+from torch import Tensor, nn
+
+from . import processes
+from .batches import MicroBatch, to_device
+from .errors import UserError
+from .randomness import Draws, seed_globals
+from .recipe import Recipe
+from .schedules import share_of_peak
+from .state import State
+from .stopping import Stopper
+from .sums import Loss, Mean, Sums, add, averages, to_sums
+
+
+class Objective(nn.Module):
+    """Runs the loss inside `forward`, where Accelerate's autocast and gradient synchronisation see it."""
+
+    def __init__(self, model: nn.Module, recipe: Recipe) -> None:
+        super().__init__()
+        self.model, self.recipe = model, recipe
+
+    def forward(self, batch: Any, draws: Draws) -> Tensor:
+        loss = self.recipe.loss(self.model, batch, draws)
+        if not isinstance(loss, Mean) or not isinstance(loss.total, Tensor) or loss.total.numel() != 1:
+            raise UserError(
+                f"{type(self.recipe).__name__}.loss must return a launcher.Mean of one summed tensor and its count, "
+                f"such as Mean.of(errors), and returned {type(loss).__name__}."
+            )
+        # Kept aside, because the wrappers around `forward` would copy or convert what it returns.
+        self.loss = loss if isinstance(loss, Loss) else Loss(loss.total, loss.count)
+        return loss.total
+
+
+class Share(NamedTuple):
+    """What one process tells the others of a step."""
+
+    sums: Sums
+    results: list[Any]
+    gradient_norm: float
+    stop_request: int
+
+
+class Outcome(NamedTuple):
+    exit_status: int  # 0 unless some process asks to stop
+    fault: str | None  # why the step was skipped
+
+
+class Stepper:
+    def __init__(self, state: State, accelerator: Accelerator, stopper: Stopper) -> None:
+        self.state, self.accelerator, self.stopper = state, accelerator, stopper
+        self.config = state.recipe.config
+        self.objective = Objective(state.model, state.recipe)
+        self.prepared = accelerator.prepare(self.objective)
+        self.buffer_slots = [
+            (module, name) for module in state.model.modules() for name, _ in module.named_buffers(recurse=False)
+        ]
+
+    def __call__(self, micro_batches: list[MicroBatch]) -> Outcome:
+        state, progress = self.state, self.state.progress
+        step = progress.step + 1
+        # A forward pass may change buffers, such as batch statistics, and a step that is not taken must not.
+        buffers = [getattr(module, name).clone() for module, name in self.buffer_slots]
+        try:
+            shares = processes.gather(self._backward(step, micro_batches))
+        except Exception:
+            self._restore(buffers)
+            raise
+        sums = add(share.sums for share in shares)
+        fault = self._fault(sums, shares[0].gradient_norm)
+
+        state.is_whole = False
+        seed_globals(self.accelerator.device, self.config.seed, "after", step)  # alike on every process
+        progress.share_of_peak = share_of_peak(self.config.schedule, step, self.config.train.steps, progress.plateau)
+        if fault is None:
+            self._apply(step, sums, shares)
+            progress.skips_in_a_row = 0
+        else:
+            self._restore(buffers)
+            progress.skips_in_a_row += 1
+            progress.skips_since_row += 1
+        if state.scaler:
+            state.scaler.update()
+        state.optimizers.zero_grad()
+        state.recipe.periodic(state.model, step)
+        progress.step, progress.is_reported = step, False
+        progress.position += self.config.train.batch_size
+        state.is_whole = True
+        return Outcome(max(share.stop_request for share in shares), fault)
+
+    def _backward(self, step: int, micro_batches: list[MicroBatch]) -> Share:
+        """Leaves the gradient of the whole batch's summed loss, divided by the number of processes."""
+        accelerator, device, seed = self.accelerator, self.accelerator.device, self.config.seed
+        losses = []
+        for micro in micro_batches:
+            seed_globals(device, seed, "step", micro.positions.start)
+            draws = Draws(seed, "model", step, micro.positions, device)
+            with nullcontext() if micro is micro_batches[-1] else accelerator.no_sync(self.prepared):
+                total = self.prepared(to_device(micro.data, device), draws)
+                accelerator.backward(total * 0 if micro.is_padding else total)
+            if not micro.is_padding:
+                losses.append(self.objective.loss)
+        if self.state.scaler:
+            for optimizer in self.state.optimizers:
+                self.state.scaler.unscale_(optimizer)
+        with torch.no_grad():
+            norm = float(nn.utils.get_total_norm(self.state.optimizers.gradients(), foreach=device.type != "mps"))
+            sums = add(to_sums({**loss.metrics, "loss": loss}) for loss in losses)
+        return Share(sums, [result for loss in losses for result in loss.results], norm, self.stopper.request())
+
+    def _fault(self, sums: Sums, gradient_norm: float) -> str | None:
+        total, count = sums["loss"]
+        if not math.isfinite(total):
+            return "the loss is not finite"
+        if not math.isfinite(gradient_norm):
+            return "the gradient is not finite"
+        return None if count > 0 else "the loss has a count of 0"
+
+    def _apply(self, step: int, sums: Sums, shares: list[Share]) -> None:
+        state, progress, clip = self.state, self.state.progress, self.config.optimizer.clip
+        scale = len(shares) / sums["loss"][1]
+        norm = shares[0].gradient_norm * scale
+        torch._foreach_mul_(state.optimizers.gradients(), scale * clip / norm if clip and norm > clip else scale)
+        state.optimizers.step(progress.share_of_peak)
+        if state.average:
+            state.average.update(step)
+        means = averages(sums)
+        progress.plateau.observe(self.config.schedule, step, means["loss"])
+        progress.since_row = add([progress.since_row, {"loss": sums["loss"], **sums, "grad_norm": (norm, 1)}])
+        state.recipe.update(state.model, means, [result for share in shares for result in share.results])
+
+    def _restore(self, buffers: list[Tensor]) -> None:
+        for (module, name), before in zip(self.buffer_slots, buffers, strict=True):
+            setattr(module, name, before)

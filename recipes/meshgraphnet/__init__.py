@@ -1,0 +1,1 @@
+"""MeshGraphNet for flow on triangle meshes. Start at `recipe.py`."""

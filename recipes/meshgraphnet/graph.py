@@ -1,0 +1,91 @@
+"""A mesh and a velocity as the network's input."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from .mesh import Floats, Mesh, NodeType, edges_of
+from .operators import Operators
+
+
+class Graph(NamedTuple):
+    nodes: Tensor  # (nodes, features)
+    edges: Tensor  # (edges, features)
+    senders: Tensor  # (edges,)
+    receivers: Tensor  # (edges,)
+
+    def to(self, device: torch.device) -> "Graph":
+        return Graph(*(tensor.to(device) for tensor in self))
+
+
+def join(graphs: Sequence[Graph]) -> Graph:
+    """One graph, of which these are the disconnected parts."""
+    offsets = np.cumsum([0, *(len(graph.nodes) for graph in graphs)])[:-1]
+    shifted = [
+        graph._replace(senders=graph.senders + offset, receivers=graph.receivers + offset)
+        for graph, offset in zip(graphs, offsets.tolist(), strict=True)
+    ]
+    return Graph(*map(torch.cat, zip(*shifted, strict=True)))
+
+
+class Geometry:
+    """All that a trajectory's graphs have in common."""
+
+    def __init__(self, mesh: Mesh, features: Literal["reference", "physics"], node_types: Sequence[int]) -> None:
+        self.mesh, self.free, self.with_physics = mesh, mesh.free, features == "physics"
+        edges = edges_of(mesh.cells)[0]
+        edges = np.concatenate([edges, edges[:, ::-1]])
+        # Sorted by receiver, so that summing the messages walks memory in order.
+        self.senders, self.receivers = edges[np.argsort(edges[:, 1], kind="stable")].T.copy()
+        span = mesh.points[self.senders] - mesh.points[self.receivers]
+        self.edge_features = [span, np.linalg.norm(span, axis=1, keepdims=True)]
+        self.node_features = [mesh.node_type[:, None] == node_types]
+        if self.with_physics:
+            self.operators = Operators(mesh)
+            self.node_features += [*_wall_features(mesh), np.log(self.operators.area)]
+
+    @classmethod
+    def widths(cls, features: Literal["reference", "physics"], node_types: Sequence[int]) -> tuple[int, int]:
+        """How many features a node and an edge have, as found on a single triangle."""
+        triangle = Mesh(np.eye(3, 2), np.arange(3)[None], np.zeros(3, int))
+        graph = cls(triangle, features, node_types).graph(np.zeros((3, 2)))
+        return graph.nodes.shape[1], graph.edges.shape[1]
+
+    def graph(self, velocity: Floats) -> Graph:
+        nodes, edges = [velocity, *self.node_features], self.edge_features
+        if self.with_physics:
+            nodes += self._momentum_terms(velocity.astype(float))
+            edges = [*edges, velocity.take(self.senders, 0) - velocity.take(self.receivers, 0)]
+        features = (np.concatenate(columns, axis=1, dtype=np.float32) for columns in (nodes, edges))
+        return Graph(*map(torch.from_numpy, (*features, self.senders, self.receivers)))
+
+    def _momentum_terms(self, velocity: Floats) -> list[Floats]:
+        """The terms of the Navier-Stokes equations at this instant, with no viscosity or time step assumed.
+
+        Pressure acts across the whole domain at once, where messages travel one edge a block. Two Poisson solves
+        give that reach: the pressure that convection calls for, and the correction that would undo any divergence.
+        """
+        operators, area = self.operators, self.operators.area
+        d_dx, d_dy = (operators.gradient @ velocity).reshape(2, -1, 2) / area
+        convection = velocity[:, :1] * d_dx + velocity[:, 1:] * d_dy
+        diffusion = -(operators.stiffness @ velocity) / np.sqrt(area)
+        inertia = -convection * self.free[:, None]
+        pressure = operators.potential_of(inertia)
+        acceleration = inertia - operators.grad(pressure) / area
+        correction = operators.grad(operators.potential_of(velocity)) / area
+        return [d_dx, d_dy, convection, diffusion, pressure[:, None], acceleration, correction]
+
+
+def _wall_features(mesh: Mesh) -> list[Floats]:
+    """How near the nearest wall is and in which direction, both fading away from it."""
+    walls = mesh.points[np.intersect1d(np.flatnonzero(mesh.node_type == NodeType.WALL), mesh.cells)]
+    if not len(walls):
+        return [np.zeros((len(mesh.points), 3))]
+    distance, nearest = KDTree(walls).query(mesh.points)
+    distance, reach = distance[:, None], 0.25 * np.ptp(mesh.points, axis=0).min()
+    nearness = np.exp(-distance / reach)
+    return [nearness, nearness * (mesh.points - walls[nearest]) / (distance + reach / 5)]
