@@ -5,9 +5,11 @@ import json
 import re
 import time
 from collections.abc import Collection
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from . import processes
 from .config import CheckpointConfig
 from .console import log
 from .errors import UserError
@@ -35,26 +37,27 @@ class Checkpoints:
         return sorted(int(name[1]) for name in names if name)
 
     def write(self, step: int, best_step: int | None, files: Files) -> None:
-        manifest = {
-            "format": FORMAT,
-            "step": step,
-            "best_step": best_step,
-            "sha256": {name: _digest(content) for name, content in files.items()},
-        }
-        manifest["manifest_sha256"] = _digest(json.dumps(manifest).encode())
         self.folder.mkdir(exist_ok=True)
         try:
             with writing_folder(self.path(step)) as aside:
-                for name, content in {**files, MANIFEST: json.dumps(manifest, indent=2).encode()}.items():
-                    (aside / name).write_bytes(content)
+                _write_manifest(aside, step, best_step, _write_files(aside, files))
         except OSError:
             # After an error, several processes may save the same step, and one is enough.
             if not self.path(step).exists():
                 raise
 
+    def write_together(self, step: int, best_step: int | None, files: Files) -> None:
+        """Every process writes its own files into one checkpoint, which the first completes."""
+        self.folder.mkdir(exist_ok=True)
+        with ExitStack() as stack:
+            aside = processes.on_main(lambda: stack.enter_context(writing_folder(self.path(step))))
+            parts = processes.gather(_write_files(aside, files))
+            if processes.rank() == 0:
+                _write_manifest(aside, step, best_step, {name: part[name] for part in parts for name in part})
+
     def newest_whole(self) -> tuple[int, list[int]]:
         """The newest step that passes its checksums, or 0, and the steps of the damaged ones after it."""
-        damaged = []
+        damaged: list[int] = []
         for step in reversed(self.steps()):
             try:
                 read(self.path(step))
@@ -106,6 +109,18 @@ class Checkpoints:
             return None
 
 
+def _write_files(folder: Path, files: Files) -> dict[str, str]:
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    return {name: _digest(content) for name, content in files.items()}
+
+
+def _write_manifest(folder: Path, step: int, best_step: int | None, digests: dict[str, str]) -> None:
+    manifest = {"format": FORMAT, "step": step, "best_step": best_step, "sha256": digests}
+    sealed = manifest | {"manifest_sha256": _digest(json.dumps(manifest).encode())}
+    (folder / MANIFEST).write_text(json.dumps(sealed, indent=2), encoding="utf-8")
+
+
 def read_manifest(folder: Path) -> dict[str, Any]:
     try:
         manifest = json.loads(_read_file(folder, MANIFEST))
@@ -123,7 +138,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 def read(folder: Path, only: Collection[str] | None = None) -> Files:
     files = {}
     for name, digest in read_manifest(folder)["sha256"].items():
-        if only is None or name in only:
+        if only is None or re.sub(r"\.shard-\d+", "", name) in only:
             files[name] = _read_file(folder, name)
             if _digest(files[name]) != digest:
                 raise DamagedError(f"The checkpoint {folder} is damaged: {name} is truncated or altered.")

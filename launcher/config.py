@@ -9,6 +9,8 @@ from .errors import UserError
 
 T = TypeVar("T")
 
+WANDB_PREFIX = "wandb:"
+
 
 def setting(
     default: T,
@@ -132,6 +134,15 @@ class WandbConfig:
     entity: str | None = setting(None, "The wandb team or user.")
     name: str | None = setting(None, "The run's name there. Unset, that of its folder.")
     mode: Literal["online", "offline"] | None = setting(None, "Unset, as `WANDB_MODE` says, or online.")
+    upload: bool = setting(False, "Upload each checkpoint as a version of an artifact named after the run's id.")
+
+
+@dataclass(kw_only=True)
+class InitConfig:
+    source: str | None = setting(None, "A run, a checkpoint, a safetensors file or `wandb:ENTITY/PROJECT/NAME:ALIAS`.")
+    parts: dict[str, str] = setting({}, "A source for each named module, loaded over `init.source`.")
+    strict: bool = setting(True, "Refuse a source that does not fit. If false, load what fits and list the rest.")
+    freeze: list[str] = setting([], "Modules or parameters that are not trained, by name or glob.")
 
 
 @dataclass(kw_only=True)
@@ -151,6 +162,7 @@ class Config:
     eval: EvalConfig = field(default_factory=EvalConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     log: LogConfig = field(default_factory=LogConfig)
+    init: InitConfig = field(default_factory=InitConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
 
 

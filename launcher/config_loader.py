@@ -17,7 +17,7 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from .config import Config, flatten
+from .config import WANDB_PREFIX, Config, flatten
 from .errors import UserError, nearest
 
 C = TypeVar("C", bound=Config)
@@ -39,13 +39,13 @@ def read_layer(path: Path) -> Layer:
     return str(path), values or {}
 
 
-def choose_layers(choices: Sequence[str], presets: Path | None) -> list[Layer]:
-    """The preset and then the files that `--config` names."""
+def choose_layers(choices: Sequence[str], presets: Path | None, fallback: str) -> list[Layer]:
+    """The preset that `--config` names, or else the `fallback` if the recipe has it, and then the files."""
     known = {file.stem: file for file in sorted(presets.glob("*.yaml"))} if presets else {}
     named = list(dict.fromkeys(choice for choice in choices if choice in known or choice == "default"))
     if len(named) > 1:
         raise UserError(f"--config names the presets {' and '.join(named)}. Choose one.")
-    files = [known[name] for name in named or ["default"] if name in known]
+    files = [known[name] for name in named or [fallback, "default"] if name in known][:1]
     for choice in choices:
         path = Path(choice).expanduser()
         if choice in named:
@@ -77,10 +77,15 @@ def merge(schema: type[C], layers: Iterable[Layer]) -> C:
     with _blaming(""):
         config = cast(C, OmegaConf.to_object(merged))
     _check_bounds(config, "")
-    if config.data.path is not None:
-        # So that the run goes on from any working directory.
-        config.data.path = str(Path(config.data.path).expanduser().absolute())
+    config.data.path = config.data.path and _anchored(config.data.path)
+    config.init.source = config.init.source and _anchored(config.init.source)
+    config.init.parts = {part: _anchored(source) for part, source in config.init.parts.items()}
     return config
+
+
+def _anchored(path: str) -> str:
+    """So that the run goes on from any working directory."""
+    return path if path.startswith(WANDB_PREFIX) else str(Path(path).expanduser().absolute())
 
 
 def to_yaml(config: Config) -> str:
@@ -145,9 +150,11 @@ def _typed_section(values: Any, kind: Any, key: str, schema: type) -> Any:
     hints = get_type_hints(kind) if is_dataclass(kind) else None
     if not isinstance(values, dict):
         raise UserError(f"{key} is a section. Set a key in it, such as {key}.{next(iter(hints or ['NAME']))}.")
-    typed = OmegaConf.create()
+    typed: Any = OmegaConf.create()
     for dotted, value in values.items():
-        name, _, rest = dotted.partition(".")
+        # A name that the user chooses may have dots of its own, if no key can follow it.
+        is_leaf = hints is None and not is_dataclass(get_args(kind)[1])
+        name, _, rest = (dotted, "", "") if is_leaf else dotted.partition(".")
         path = f"{key}.{name}" if key else name
         if hints is not None and name not in hints:
             raise _unknown_key(f"{path}.{rest}" if rest else path, schema)

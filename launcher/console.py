@@ -55,6 +55,16 @@ def copied_to(path: Path) -> Iterator[None]:
             handler.close()
 
 
+@contextmanager
+def quiet() -> Iterator[None]:
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
 def progress(items: Iterable[T], label: str, total: int | None = None, done: int = 0) -> Iterator[T]:
     """Yields the items, and shows how far they have come once that takes a while."""
     if total is None and isinstance(items, Sized):
@@ -69,7 +79,7 @@ def progress(items: Iterable[T], label: str, total: int | None = None, done: int
             yield item
             if (now := time.monotonic()) - last_line > SECONDS_BETWEEN_LINES:
                 last_line = now
-                log.info(tqdm.format_meter(count, total, now - start, ncols=0, prefix=label, initial=done))
+                log.info(tqdm.format_meter(count, total or 0, now - start, ncols=0, prefix=label, initial=done))
 
 
 def table(rows: Mapping[str, object]) -> str:

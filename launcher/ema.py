@@ -3,6 +3,7 @@
 from ema_pytorch import EMA
 from torch import nn
 
+from . import sharding
 from .config import EmaConfig
 
 
@@ -10,7 +11,7 @@ class Average:
     """ema-pytorch, set to follow from the first step and to leave buffers unaveraged."""
 
     def __init__(self, live: nn.Module, twin: nn.Module, config: EmaConfig) -> None:
-        twin.load_state_dict(live.state_dict())
+        sharding.cut_like(twin, live)
         self.live, self.twin, self.every = live, twin.eval(), config.every
         self.ema = EMA(
             live,

@@ -18,8 +18,9 @@ from .files import writing_beside
 from .randomness import seed_globals
 from .recipe import Recipe
 from .run_folder import RunFolder
-from .state import EMA, MODEL, STATE, build_model, stored_values
+from .state import STATE, build_model, stored_values
 from .stored import changed_keys, reopen
+from .weights import EMA, MODEL, RECIPE
 
 # A run may have been trained on another machine, and is always used in fp32.
 ANYWHERE = ["train.device=auto", "train.precision=fp32"]
@@ -36,13 +37,14 @@ def load(run: Path | None, checkpoint: str = "best", overrides: Sequence[str] = 
     folder = RunFolder.find(run)
     recipe = reopen(folder, override_layers([*ANYWHERE, *overrides]))
     device = processes.start(recipe.config.train).device
-    files = processes.on_main(lambda: folder.checkpoints.read_chosen(checkpoint, (MODEL, EMA, STATE)))
+    files = processes.on_main(lambda: folder.checkpoints.read_chosen(checkpoint, (MODEL, EMA, RECIPE, STATE)))
     values = stored_values(files)
     recipe.facts = values["facts"]
     model = build_model(recipe, device)
     is_averaged = recipe.config.ema.enabled and EMA in files
     suspects = [key for key in changed_keys(folder, recipe.config) if not key.startswith("train.")]
-    weights.load_stored(model, files[EMA if is_averaged else MODEL], suspects)
+    weights.load_stored(model, weights.from_files(files, EMA if is_averaged else MODEL), suspects)
+    recipe.load_state_dict(weights.from_files(files, RECIPE))
     log.info(f"Loaded the {'EMA' if is_averaged else 'live'} weights of step {values['progress']['step']}")
     return Trained(folder, recipe, model.eval(), device)
 

@@ -6,7 +6,6 @@ from contextlib import closing
 
 from accelerate import Accelerator
 
-from . import processes
 from .batches import Batches
 from .console import log, progress
 from .errors import RunError
@@ -88,7 +87,6 @@ class Loop:
         is_last = step == config.train.steps
         model, metrics = None, {}
         if self.validation and (is_last or _is_due(step, config.eval.every)):
-            processes.copy_buffers_from_main(self.state.model)
             model = self.state.evaluated_model()
             metrics = evaluate(self.state.recipe, model, "val", self.validation, self.device)
         is_logged = is_last or _is_due(step, config.log.every)

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .sharding import like, whole
+
 
 def orthogonalize(matrices: Tensor) -> Tensor:
     """Brings the singular values of (count, rows, columns) near 1, by five quintic Newton-Schulz iterations."""
@@ -37,7 +39,7 @@ class Muon(torch.optim.Optimizer):
                 gradients = [parameter.grad for parameter in parameters]
                 momenta = [self.state[parameter]["momentum"] for parameter in parameters]
                 torch._foreach_lerp_(momenta, gradients, 1 - group["momentum"])
-                nesterov = torch.stack(gradients).lerp_(torch.stack(momenta), group["momentum"]).flatten(2)
-                updates = orthogonalize(nesterov).reshape(-1, *shape).unbind()
+                nesterov = whole(torch.stack(gradients).lerp_(torch.stack(momenta), group["momentum"])).flatten(2)
+                updates = list(map(like, orthogonalize(nesterov).reshape(-1, *shape), parameters))
                 torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
                 torch._foreach_add_(parameters, updates, alpha=-group["lr"] * 0.2 * max(nesterov.shape[1:]) ** 0.5)

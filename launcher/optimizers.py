@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from . import sharding
 from .config import GroupConfig, OptimizerConfig
 from .errors import UserError, nearest
 from .muon import Muon
@@ -16,11 +17,11 @@ from .muon import Muon
 MUON_MIN_WIDTH = 16
 
 
-def matching(names: Iterable[str], pattern: str, key: str) -> list[str]:
-    """The names that are, or lie under, a name or glob that the config gives at `key`."""
+def matching(names: Iterable[str], pattern: str, key: str | None = None) -> list[str]:
+    """The names that are, or lie under, a name or glob. One that the config gives at `key` must match some."""
     names = list(names)
     matched = [name for name in names if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")]
-    if not matched:
+    if key and not matched:
         parts = dict.fromkeys(name.partition(".")[0] for name in names)
         raise UserError(f"{key}: the model has no part '{pattern}'. {nearest(pattern, parts)}")
     return matched
@@ -30,7 +31,9 @@ class Optimizers:
     """Settings always come from the config, so that a changed one takes effect on resume."""
 
     def __init__(self, model: nn.Module, config: OptimizerConfig) -> None:
-        self.names = {parameter: name for name, parameter in model.named_parameters() if parameter.requires_grad}
+        self.names: dict[Tensor, str] = {
+            parameter: name for name, parameter in model.named_parameters() if parameter.requires_grad
+        }
         if not self.names:
             raise UserError("The model has no parameter to train: all are frozen, or it has none.")
         groups: dict[str, list[dict[str, Any]]] = defaultdict(list)
@@ -79,12 +82,16 @@ class Optimizers:
             owner, _, slot = key.rpartition("/")
             slots[owner][slot] = value
         for kind, optimizer in self.by_kind.items():
-            owners = [f"{kind}/{self.names[p]}" for group in optimizer.param_groups for p in group["params"]]
-            state = {index: slots[owner] for index, owner in enumerate(owners) if owner in slots}
+            parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+            state = {
+                index: {slot: sharding.like(value, parameter) for slot, value in stored.items()}
+                for index, parameter in enumerate(parameters)
+                if (stored := slots.get(f"{kind}/{self.names[parameter]}"))
+            }
             optimizer.load_state_dict({"state": state, "param_groups": optimizer.state_dict()["param_groups"]})
 
 
-def _sorted_parameters(model: nn.Module, config: OptimizerConfig) -> dict[tuple[str, float, float], list[Tensor]]:
+def _sorted_parameters(model: nn.Module, config: OptimizerConfig) -> dict[tuple[str, float, float], list[Any]]:
     """The trainable parameters by their optimizer, rate and decay."""
     parameters = dict(model.named_parameters())
     group_of: dict[str, GroupConfig] = {}

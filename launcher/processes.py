@@ -29,8 +29,6 @@ def start(settings: TrainConfig) -> Accelerator:
     precision = _choose_precision(settings.precision, device)
     if os.environ.get("ACCELERATE_USE_DEEPSPEED", "").lower() == "true":
         raise UserError("DeepSpeed is not supported. Launch without --use_deepspeed.")
-    if os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true":
-        raise UserError("FSDP is not supported. Launch without --use_fsdp.")
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)
     # Accelerate keeps its first settings for the life of a process, and Python may start several runs.

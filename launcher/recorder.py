@@ -1,5 +1,6 @@
 """Writes down what the loop does: rows, pictures and checkpoints."""
 
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from torch import nn
@@ -23,12 +24,12 @@ class Recorder:
         self.state, self.folder, self.config = state, folder, state.recipe.config
         self.is_main = processes.rank() == 0
         self.saved_step = state.progress.step
-        self.wandb = Wandb(self.config, folder) if self.is_main else None
+        self.wandb = Wandb(self.config, folder, is_on=self.is_main and self.config.wandb.enabled)
         self.background = ThreadPoolExecutor(1)
         self.pending: Future[None] | None = None
 
     def add_row(self, row: dict[str, float], best: Best, model_to_draw: nn.Module | None) -> None:
-        if self.wandb is None:
+        if not self.is_main:
             return
         pictures = {}
         if model_to_draw is not None:
@@ -46,18 +47,24 @@ class Recorder:
         log.info(f"step {row['step']}/{self.config.train.steps}  {line({k: row[k] for k in shown if k in row})}")
 
     def save(self) -> None:
-        progress = self.state.progress
-        if self.is_main and progress.step != self.saved_step:
+        step, best_step = self.state.progress.step, self.state.progress.best.step
+        if step == self.saved_step:
+            return
+        self.saved_step = step
+        if self.state.is_sharded:
+            own = {name: data for name, data in self.state.to_files().items() if self.is_main or ".shard-" in name}
+            self._write(self.folder.checkpoints.write_together, step, best_step, own)
+        elif self.is_main:
             self.wait()
-            self.pending = self.background.submit(self._write, progress.step, progress.best.step, self.state.to_files())
+            write = self.folder.checkpoints.write
+            self.pending = self.background.submit(self._write, write, step, best_step, self.state.to_files())
             if not self.config.checkpoint.background:
                 self.wait()
-        self.saved_step = progress.step
 
     def save_after_error(self) -> bool:
         """Saves from whichever process failed: the others may be stuck waiting for it. Prunes nothing."""
         progress = self.state.progress
-        if not self.state.is_whole or not progress.step:
+        if not self.state.is_whole or self.state.is_sharded or not progress.step:
             return False
         try:
             if progress.step not in self.folder.checkpoints.steps():
@@ -75,11 +82,14 @@ class Recorder:
 
     def close(self, exit_status: int) -> None:
         self.background.shutdown()
-        if self.wandb:
-            self.wandb.close(exit_status)
+        self.wandb.close(exit_status)
 
-    def _write(self, step: int, best_step: int | None, files: Files) -> None:
+    def _write(
+        self, write: Callable[[int, int | None, Files], None], step: int, best_step: int | None, files: Files
+    ) -> None:
         self.folder.sync_metrics()  # a resumed run does not write this step's rows again
-        self.folder.checkpoints.write(step, best_step, files)
-        self.folder.write(SAVED, {"step": step})
-        self.folder.checkpoints.prune(self.config.checkpoint)
+        write(step, best_step, files)
+        if self.is_main:
+            self.folder.write(SAVED, {"step": step})
+            self.wandb.upload(self.folder.checkpoints.path(step), step, is_best=step == best_step)
+            self.folder.checkpoints.prune(self.config.checkpoint)

@@ -83,6 +83,7 @@ class Session:
         rows = {
             "recipe": config.recipe,
             "device": f"{self.accelerator.device.type} (processes: {world}, threads each: {threads})",
+            **({"sharding": f"FSDP over {world} processes"} if self.state.is_sharded else {}),
             "precision": config.train.precision,
             "parameters": f"{parameters:,}" + (f", of which {trained:,} are trained" if trained < parameters else ""),
             "training examples": self.size,

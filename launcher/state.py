@@ -8,17 +8,19 @@ import torch
 from accelerate import Accelerator
 from torch import nn
 
-from . import processes, weights
+from . import processes, sharding, weights
 from .checkpoints import Files
 from .ema import Average
+from .initial_weights import freeze, load_initial
+from .objective import Objective
 from .optimizers import Optimizers
 from .randomness import seed_globals
 from .recipe import Recipe
 from .schedules import Plateau
 from .sums import Sums
+from .weights import EMA, MODEL, OPTIMIZER, RECIPE
 
-MODEL, EMA, STATE = "model.safetensors", "ema.safetensors", "state.json"
-OPTIMIZER, RECIPE = "optimizer.safetensors", "recipe.safetensors"
+STATE = "state.json"
 
 
 @dataclass
@@ -56,7 +58,7 @@ class State:
     def __init__(self, recipe: Recipe, accelerator: Accelerator, files: Files | None, changed_keys: list[str]) -> None:
         """Starts from a checkpoint's `files`, or afresh."""
         config, device = recipe.config, accelerator.device
-        self.recipe, self.scaler = recipe, accelerator.scaler
+        self.recipe, self.device, self.scaler = recipe, device, accelerator.scaler
         seed_globals(device, config.seed, "measure")
         # Through JSON, so that a new run sees the same values as a resumed one.
         recipe.facts = stored_values(files)["facts"] if files else json.loads(json.dumps(recipe.measure()))
@@ -64,9 +66,16 @@ class State:
         twin = build_model(recipe, device) if config.ema.enabled else None
         self.model = build_model(recipe, device).train()
         if files:
-            weights.load_stored(self.model, files[MODEL], changed_keys)
+            weights.load_stored(self.model, weights.from_files(files, MODEL), changed_keys)
         else:
             recipe.initialize(self.model)
+            load_initial(self.model, config.init)
+        if twin is not None:
+            twin.load_state_dict(weights.from_files(files, EMA) if files and EMA in files else self.model.state_dict())
+        freeze(self.model, config.init.freeze)
+        self.objective, self.is_sharded = Objective(self.model, recipe), sharding.is_requested()
+        if self.is_sharded:
+            sharding.shard(accelerator, self.objective)
         self.average = None if twin is None else Average(self.model, twin, config.ema)
         self.optimizers = Optimizers(self.model, config.optimizer)
         self.progress = Progress()
@@ -75,7 +84,15 @@ class State:
             self._restore(files)
 
     def evaluated_model(self) -> nn.Module:
-        return self.average.model() if self.average else self.model
+        """Every process must call it, and all get the same model."""
+        processes.copy_buffers_from_main(self.model)
+        model = self.average.model() if self.average else self.model
+        if not self.is_sharded:
+            return model
+        # Processes evaluate different numbers of examples, so they cannot gather the weights as they go.
+        gathered = build_model(self.recipe, self.device)
+        gathered.load_state_dict({name: sharding.whole(tensor) for name, tensor in model.state_dict().items()})
+        return gathered
 
     def to_files(self) -> Files:
         values = {
@@ -87,10 +104,10 @@ class State:
             "processes": processes.world_size(),
         }
         return {
-            MODEL: weights.to_bytes(self.model.state_dict()),
-            **({EMA: weights.to_bytes(self.average.model().state_dict())} if self.average else {}),
-            OPTIMIZER: weights.to_bytes(self.optimizers.state_dict()),
-            RECIPE: weights.to_bytes(self.recipe.state_dict()),
+            **weights.to_files(MODEL, self.model.state_dict()),
+            **(weights.to_files(EMA, self.average.model().state_dict()) if self.average else {}),
+            **weights.to_files(OPTIMIZER, self.optimizers.state_dict()),
+            **weights.to_files(RECIPE, self.recipe.state_dict()),
             STATE: json.dumps(values, indent=2).encode(),
         }
 
@@ -100,10 +117,9 @@ class State:
         self.progress = Progress(
             **progress | {"plateau": Plateau(**progress["plateau"]), "best": Best(**progress["best"])}
         )
-        self.optimizers.load_state_dict(weights.from_bytes(files[OPTIMIZER]))
-        self.recipe.load_state_dict(weights.from_bytes(files[RECIPE]))
-        if self.average and EMA in files:
-            self.average.twin.load_state_dict(weights.from_bytes(files[EMA]))
+        self.optimizers.load_state_dict(weights.from_files(files, OPTIMIZER))
+        self.recipe.load_state_dict(weights.from_files(files, RECIPE))
+        if self.average:
             self.average.updates = values["ema_updates"]
         if self.scaler and values["loss_scaler"]:
             self.scaler.load_state_dict(values["loss_scaler"])

@@ -10,32 +10,12 @@ from torch import Tensor, nn
 
 from . import processes
 from .batches import MicroBatch, to_device
-from .errors import UserError
 from .randomness import Draws, seed_globals
-from .recipe import Recipe
 from .schedules import share_of_peak
+from .sharding import whole
 from .state import State
 from .stopping import Stopper
-from .sums import Loss, Mean, Sums, add, averages, to_sums
-
-
-class Objective(nn.Module):
-    """Runs the loss inside `forward`, where Accelerate's autocast and gradient synchronisation see it."""
-
-    def __init__(self, model: nn.Module, recipe: Recipe) -> None:
-        super().__init__()
-        self.model, self.recipe = model, recipe
-
-    def forward(self, batch: Any, draws: Draws) -> Tensor:
-        loss = self.recipe.loss(self.model, batch, draws)
-        if not isinstance(loss, Mean) or not isinstance(loss.total, Tensor) or loss.total.numel() != 1:
-            raise UserError(
-                f"{type(self.recipe).__name__}.loss must return a launcher.Mean of one summed tensor and its count, "
-                f"such as Mean.of(errors), and returned {type(loss).__name__}."
-            )
-        # Kept aside, because the wrappers around `forward` would copy or convert what it returns.
-        self.loss = loss if isinstance(loss, Loss) else Loss(loss.total, loss.count)
-        return loss.total
+from .sums import Sums, add, averages, to_sums
 
 
 class Share(NamedTuple):
@@ -56,8 +36,7 @@ class Stepper:
     def __init__(self, state: State, accelerator: Accelerator, stopper: Stopper) -> None:
         self.state, self.accelerator, self.stopper = state, accelerator, stopper
         self.config = state.recipe.config
-        self.objective = Objective(state.model, state.recipe)
-        self.prepared = accelerator.prepare(self.objective)
+        self.prepared = state.objective if state.is_sharded else accelerator.prepare(state.objective)
         self.buffer_slots = [
             (module, name) for module in state.model.modules() for name, _ in module.named_buffers(recurse=False)
         ]
@@ -101,16 +80,19 @@ class Stepper:
         for micro in micro_batches:
             seed_globals(device, seed, "step", micro.positions.start)
             draws = Draws(seed, "model", step, micro.positions, device)
-            with nullcontext() if micro is micro_batches[-1] else accelerator.no_sync(self.prepared):
-                total = self.prepared(to_device(micro.data, device), draws)
+            # Unsynchronised, a sharded model would have to keep its whole gradient.
+            is_synced = micro is micro_batches[-1] or self.state.is_sharded
+            with nullcontext() if is_synced else accelerator.no_sync(self.prepared):
+                with accelerator.autocast() if self.state.is_sharded else nullcontext():
+                    total = self.prepared(to_device(micro.data, device), draws)
                 accelerator.backward(total * 0 if micro.is_padding else total)
             if not micro.is_padding:
-                losses.append(self.objective.loss)
+                losses.append(self.state.objective.loss)
         if self.state.scaler:
             for optimizer in self.state.optimizers:
                 self.state.scaler.unscale_(optimizer)
         with torch.no_grad():
-            norm = float(nn.utils.get_total_norm(self.state.optimizers.gradients(), foreach=device.type != "mps"))
+            norm = float(whole(nn.utils.get_total_norm(self.state.optimizers.gradients())))
             sums = add(to_sums({**loss.metrics, "loss": loss}) for loss in losses)
         return Share(sums, [result for loss in losses for result in loss.results], norm, self.stopper.request())
 

@@ -16,9 +16,10 @@ SECONDS_TO_FINISH = 30
 
 
 class Wandb:
-    def __init__(self, config: Config, folder: RunFolder) -> None:
+    def __init__(self, config: Config, folder: RunFolder, is_on: bool) -> None:
         self.run: Any = None
-        if not config.wandb.enabled:
+        self.uploads = config.wandb.upload
+        if not is_on:
             return
         identity = folder.read("wandb.json") or {"id": secrets.token_hex(8)}
         folder.write("wandb.json", identity)
@@ -50,6 +51,15 @@ class Wandb:
                 import wandb
 
                 self.run.log({**row, **{f"pictures/{name}": wandb.Image(path) for name, path in pictures.items()}})
+
+    def upload(self, checkpoint: Path, step: int, is_best: bool) -> None:
+        if self.run is not None and self.uploads:
+            with self._tolerating_failure():
+                import wandb
+
+                artifact = wandb.Artifact(self.run.id, type="model", metadata={"step": step})
+                artifact.add_dir(str(checkpoint), policy="mutable")  # takes a copy, so pruning cannot undercut it
+                self.run.log_artifact(artifact, aliases=["latest", f"step-{step}", *(["best"] if is_best else [])])
 
     def close(self, exit_status: int) -> None:
         if self.run is not None:

@@ -20,9 +20,9 @@ from .session import Session
 from .stored import changed_keys, reopen
 
 
-def configure(name: str, configs: Sequence[str], overrides: Sequence[str]) -> Recipe[Config]:
+def configure(name: str, configs: Sequence[str], overrides: Sequence[str], preset: str = "default") -> Recipe[Config]:
     recipe_class = find_recipe(name := canonical(name))
-    layers = [*choose_layers(configs, recipe_class.presets), *override_layers(overrides)]
+    layers = [*choose_layers(configs, recipe_class.presets, preset), *override_layers(overrides)]
     config = replace(merge(recipe_class.config_class, layers), recipe=name)
     _require_data(config)
     return recipe_class(config)
@@ -70,6 +70,8 @@ def resume(
 
 def _continue(session: Session, folder: RunFolder, reset_optimizer: bool) -> int:
     recipe, changes = session.recipe, changed_keys(folder, session.config)
+    if fixed := [key for key in changes if key.startswith(("init.source", "init.parts"))]:
+        raise UserError(f"{fixed[0]} gives the weights before step 1, so it cannot change now. Train a new run.")
     with ExitStack() as held:
         processes.on_main(lambda: held.enter_context(folder.as_only_writer()))
         step, damaged = processes.on_main(lambda: _choose_checkpoint(folder))

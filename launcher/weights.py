@@ -1,12 +1,32 @@
 """Tensors to and from safetensors, and whether they fit a model."""
 
 from collections.abc import Mapping
+from itertools import chain
+from pathlib import Path
 
 import torch
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
+from . import processes, sharding
+from .checkpoints import Files
 from .errors import UserError
+
+MODEL, EMA = "model.safetensors", "ema.safetensors"
+OPTIMIZER, RECIPE = "optimizer.safetensors", "recipe.safetensors"
+
+
+def to_files(name: str, tensors: Mapping[str, Tensor]) -> Files:
+    """The file `name` with the whole tensors, and a shard of it with this process's rows of the sharded ones."""
+    slices = sharding.slices(tensors)
+    files = {name: to_bytes({key: tensor for key, tensor in tensors.items() if key not in slices})}
+    return files | ({name.replace(".", f".shard-{processes.rank():05d}."): to_bytes(slices)} if slices else {})
+
+
+def from_files(files: Files, name: str) -> dict[str, Tensor]:
+    """The whole tensors, however many processes wrote them."""
+    shards = [from_bytes(files[file]) for file in sorted(files) if file.startswith(f"{Path(name).stem}.shard-")]
+    return from_bytes(files[name]) | {key: torch.cat([shard[key] for shard in shards]) for key in chain(*shards[:1])}
 
 
 def to_bytes(tensors: Mapping[str, Tensor]) -> bytes:
@@ -36,9 +56,8 @@ def misfits(wanted: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> list[s
     ]
 
 
-def load_stored(model: nn.Module, content: bytes, changed_keys: list[str]) -> None:
+def load_stored(model: nn.Module, tensors: Mapping[str, Tensor], changed_keys: list[str]) -> None:
     """Loads a run's own weights, which fit unless one of the `changed_keys`, or the code, reshaped the model."""
-    tensors = from_bytes(content)
     if problems := misfits(model.state_dict(), tensors):
         suspects = [key for key in changed_keys if key.startswith("model.")] or changed_keys
         cause = f"Changing {', '.join(suspects)}" if suspects else "A change to the recipe or to config.yaml"

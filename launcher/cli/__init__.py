@@ -8,7 +8,7 @@ import typer
 
 from ..console import log
 from ..errors import RunError
-from . import evaluate, recipes, resume, sample, train
+from . import check, evaluate, recipes, resume, sample, train
 
 app = typer.Typer(
     help="Train scientific models. A run is a function of its config: stop it anywhere, and resume to the same bits.",
@@ -21,6 +21,7 @@ app.command("train")(train.train)
 app.command("resume")(resume.resume)
 app.command("eval")(evaluate.evaluate)
 app.command("sample")(sample.sample)
+app.command("check")(check.check)
 app.command("recipes")(recipes.recipes)
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -5,6 +5,13 @@ from typing import Annotated
 
 import typer
 
+RecipeName = Annotated[str, typer.Option(help="A name from `launcher recipes`, a file.py or a package.module.")]
+Configs = Annotated[
+    list[str] | None, typer.Option(metavar="PRESET|FILE", help="A preset, or YAML files to merge over one.")
+]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[key=value]...", help="Changes to the config.", show_default=False)
+]
 RunAndOverrides = Annotated[
     list[str] | None,
     typer.Argument(

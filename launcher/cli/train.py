@@ -5,14 +5,13 @@ from typing import Annotated
 import typer
 
 from ..errors import UserError
+from .arguments import Configs, Overrides, RecipeName
 
 
 def train(
-    recipe: Annotated[str, typer.Option(help="A name from `launcher recipes`, a file.py or a package.module.")],
-    overrides: Annotated[list[str] | None, typer.Argument(metavar="[key=value]...", show_default=False)] = None,
-    config: Annotated[
-        list[str] | None, typer.Option(metavar="PRESET|FILE", help="A preset, or YAML files to merge over one.")
-    ] = None,
+    recipe: RecipeName,
+    overrides: Overrides = None,
+    config: Configs = None,
     run_dir: Annotated[Path | None, typer.Option(help="The run's folder. Left out, a new one under runs/.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the resolved config and stop.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="If --run-dir holds a run, continue it.")] = False,

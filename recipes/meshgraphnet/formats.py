@@ -47,7 +47,10 @@ def frames_in(folder: Path) -> list[Path]:
             raise UserError(f"{file} has no frame number in its name. Number it, or move it away.")
         if (other := numbered.setdefault(float(numbers[-1]) if numbers else 0, file)) != file:
             raise UserError(f"{other} and {file.name} have the same frame number. Give each trajectory its own folder.")
-    return [numbered[number] for number in sorted(numbered)]
+    order = sorted(numbered)
+    if len(order) > 2 and (gaps := np.diff(order)).max() > 1.5 * gaps.min():
+        raise UserError(f"A frame is missing before {numbered[order[gaps.argmax() + 1]]}: the numbers are uneven.")
+    return [numbered[number] for number in order]
 
 
 def files_of(path: Path) -> list[Path]:

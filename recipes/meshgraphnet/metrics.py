@@ -55,7 +55,7 @@ def score(model: MeshGraphNet, geometry: Geometry, trajectory: Trajectory, quick
 
 def summarize(means: dict[str, float]) -> dict[str, float]:
     """Errors are pooled over trajectories, frames, nodes and components before the root is taken."""
-    metrics = {}
+    metrics: dict[str, float] = {}
     for name, mean in means.items():
         if name.startswith("mse_"):
             horizon = name.removeprefix("mse_")

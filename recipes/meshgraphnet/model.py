@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from .config import ModelConfig
 from .graph import Graph
 
-ACTIVATIONS = {"relu": functional.relu, "silu": functional.silu, "gelu": functional.gelu, "tanh": torch.tanh}
+ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU, "gelu": nn.GELU, "tanh": nn.Tanh}
 
 
 class Normalizer(nn.Module):
@@ -44,7 +44,7 @@ class MLP(nn.Module):
         widths = [inputs, *[config.hidden_width or config.width] * config.hidden_layers, outputs]
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
         self.norm = nn.LayerNorm(outputs) if norm else nn.Identity()
-        self.activation, self.recompute = ACTIVATIONS[config.activation], config.recompute_activations
+        self.activation, self.recompute = ACTIVATIONS[config.activation](), config.recompute_activations
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.after_first_layer(self.layers[0](inputs))

@@ -68,12 +68,8 @@ class FlowRecipe(Recipe[FlowConfig]):
         return f"{trajectory.name} frame {frame}"
 
     def fingerprint(self) -> dict[str, str]:
-        return {
-            f"the {split} trajectories": hashlib.sha256(
-                "".join(t.digest for t in self.splits[split]).encode()
-            ).hexdigest()
-            for split in ("train", "val")
-        }
+        digests = {split: "".join(one.digest for one in self.splits[split]) for split in ("train", "val")}
+        return {f"the {split} split": hashlib.sha256(text.encode()).hexdigest() for split, text in digests.items()}
 
     def measure(self) -> dict[str, Any]:
         trajectories = self.splits["train"]

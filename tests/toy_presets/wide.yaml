@@ -1,0 +1,1 @@
+model: {width: 64}
