@@ -1,8 +1,8 @@
 """Sets up Accelerate for however we were launched, and lets the processes talk."""
 
+import atexit
 import logging
 import os
-import subprocess
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ from accelerate.state import AcceleratorState
 from accelerate.utils import GradientAccumulationPlugin
 from torch import distributed
 
+from . import slurm
 from .config import TrainConfig
 from .console import log, progress
 from .errors import RunError, UserError
@@ -21,7 +22,7 @@ R = TypeVar("R")
 
 
 def start(settings: TrainConfig) -> Accelerator:
-    _follow_slurm()
+    slurm.export_ranks()
     world = int(os.environ.get("WORLD_SIZE", 1))
     if int(os.environ.get("RANK", 0)):
         log.setLevel(logging.ERROR)
@@ -49,7 +50,15 @@ def start(settings: TrainConfig) -> Accelerator:
         raise RunError(f"WORLD_SIZE is {world}, but Accelerate joined {accelerator.num_processes} processes.")
     if device.type == "cpu" or device.index is not None:
         accelerator.state.device = device  # not `cpu:0`, which safetensors rejects
+    if world > 1 and device.type == "cpu":
+        atexit.register(finish)  # gloo's threads abort an exit that finds them running, even one after an error
     return accelerator
+
+
+def finish() -> None:
+    """Not after an error on GPUs, where it would wait for processes that are waiting for this one."""
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 def precision_of(accelerator: Accelerator) -> Any:
@@ -98,22 +107,6 @@ def share(work: Callable[[T], R], items: Sequence[T], label: str) -> list[R]:
     """`[work(item) for item in items]`, divided among the processes. All must call it, and all get every result."""
     parts = gather([work(item) for item in progress(items[rank() :: world_size()], label)])
     return [parts[index % len(parts)][index // len(parts)] for index in range(len(items))]
-
-
-def _follow_slurm() -> None:
-    """Accelerate ignores the variables that `srun` sets."""
-    tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
-    if tasks == 1 or "RANK" in os.environ:
-        return
-    os.environ.update(RANK=os.environ["SLURM_PROCID"], LOCAL_RANK=os.environ["SLURM_LOCALID"], WORLD_SIZE=str(tasks))
-    if "MASTER_ADDR" not in os.environ and os.environ["SLURM_STEP_NUM_NODES"] == "1":
-        os.environ["MASTER_ADDR"] = "127.0.0.1"
-    elif "MASTER_ADDR" not in os.environ:
-        command = ["scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]]
-        os.environ["MASTER_ADDR"] = subprocess.check_output(command, text=True).split()[0]
-    # Jobs and steps that share a node need ports of their own.
-    port = 20000 + (37 * int(os.environ["SLURM_JOB_ID"]) + int(os.environ["SLURM_STEP_ID"])) % 10000
-    os.environ.setdefault("MASTER_PORT", str(port))
 
 
 def _choose_device(name: str, world: int) -> torch.device:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from . import processes
+from . import processes, slurm
 from .batches import Batches
 from .checkpoints import Files
 from .config import Config
@@ -29,8 +29,9 @@ Changes = Mapping[str, tuple[Any, Any]]
 class Session:
     def __init__(self, recipe: Recipe[Config], started: float | None) -> None:
         self.recipe, self.config = recipe, recipe.config
-        self.stopper = Stopper(self.config.train.max_seconds(), started or time.time())
         self.accelerator = processes.start(self.config.train)
+        job_end = processes.on_main(slurm.job_end)
+        self.stopper = Stopper(self.config.train.max_seconds(), job_end, started or time.time())
         self.config.train.precision = processes.precision_of(self.accelerator)
 
     def prepare(self, files: Files | None, changes: Changes, fingerprint: Mapping[str, str] | None = None) -> None:

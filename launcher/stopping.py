@@ -1,7 +1,6 @@
 """Signals and time limits. They only ask for a stop, which all processes make together at the end of a step."""
 
 import math
-import os
 import signal
 import threading
 import time
@@ -16,12 +15,12 @@ SLURM_SECONDS_TO_EXIT = 30  # a shared file system can stall, and SLURM ends a j
 
 
 class Stopper:
-    def __init__(self, max_seconds: float | None, started: float) -> None:
+    def __init__(self, max_seconds: float | None, job_end: float | None, started: float) -> None:
         self.signal = 0
         self.deadline = math.inf
         if max_seconds is not None:
             self.deadline = started + max_seconds - min(SECONDS_TO_EXIT, max_seconds / 10)
-        if job_end := int(os.environ.get("SLURM_JOB_END_TIME") or 0):
+        if job_end is not None:
             margin = min(SLURM_SECONDS_TO_EXIT, max(job_end - started, 0) / 4)
             self.deadline = min(self.deadline, job_end - margin)
         self.longest_round = 0.0

@@ -1,6 +1,7 @@
 """The commands parse, call and print. Each imports the engine only when it runs, so that `--help` needs no torch."""
 
 import errno
+import os
 import signal
 import sys
 
@@ -29,8 +30,14 @@ _WRONG_PLACE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EIS
 
 
 def main() -> None:
+    # Torch would advise every process to turn off the DDP option that exact resuming needs.
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     try:
         app(prog_name="launcher")
+    except SystemExit:
+        if processes := sys.modules.get("launcher.processes"):
+            processes.finish()
+        raise
     except RunError as error:
         log.error(error)
         sys.exit(error.exit_status)

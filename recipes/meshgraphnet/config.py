@@ -23,6 +23,9 @@ class EmbeddedConfig:
 class FlowDataConfig(DataConfig):
     velocity_field: str | None = setting(None, "The velocity's name in VTU and XDMF files, if it is an unusual one.")
     noise: float = setting(0.02, "σ of the noise on the input velocity, in the data's units.", at_least=0)
+    relative_noise: bool = setting(False, "Take `data.noise` as a share of each frame's top speed, in any units.")
+    noise_spread: float = setting(1.0, "Draw each example's σ log-uniformly, down to this many times less.", at_least=1)
+    bursts: float = setting(0.0, "The share of examples with a patch of strong noise.", at_least=0, at_most=1)
     mirror: bool = setting(False, "Also train on each flow mirrored in y. Wrong if a force acts along y.")
     quick_trajectories: int = setting(4, "How many trajectories an evaluation during training uses.", at_least=1)
     embedded: EmbeddedConfig = field(default_factory=EmbeddedConfig)
@@ -31,7 +34,7 @@ class FlowDataConfig(DataConfig):
 @dataclass(kw_only=True)
 class ModelConfig:
     features: Literal["reference", "physics"] = setting(
-        "reference", "`physics` adds the terms of the momentum equation, two Poisson solves and the nearest wall."
+        "reference", "`physics` adds the nearest wall and the momentum equation's terms, which the decoder gates."
     )
     blocks: int = setting(15, "Rounds of message passing.", at_least=1)
     width: int = setting(128, "Of the nodes' and edges' latent vectors.", at_least=2)

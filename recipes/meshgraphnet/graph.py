@@ -11,6 +11,8 @@ from torch import Tensor
 from .mesh import Floats, Mesh, NodeType, edges_of
 from .operators import Operators
 
+GATED_TERMS = 4
+
 
 class Graph(NamedTuple):
     nodes: Tensor  # (nodes, features)
@@ -66,18 +68,29 @@ class Geometry:
     def _momentum_terms(self, velocity: Floats) -> list[Floats]:
         """The terms of the Navier-Stokes equations at this instant, with no viscosity or time step assumed.
 
-        Pressure acts across the whole domain at once, where messages travel one edge a block. Two Poisson solves
-        give that reach: the pressure that convection calls for, and the correction that would undo any divergence.
+        Pressure acts across the whole domain at once, where messages travel one edge a block. Poisson solves give
+        that reach. The last `GATED_TERMS` are vectors of which a step's change is nearly a linear combination.
         """
-        operators, area = self.operators, self.operators.area
-        d_dx, d_dy = (operators.gradient @ velocity).reshape(2, -1, 2) / area
-        convection = velocity[:, :1] * d_dx + velocity[:, 1:] * d_dy
-        diffusion = -(operators.stiffness @ velocity) / np.sqrt(area)
-        inertia = -convection * self.free[:, None]
-        pressure = operators.potential_of(inertia)
-        acceleration = inertia - operators.grad(pressure) / area
-        correction = operators.grad(operators.potential_of(velocity)) / area
-        return [d_dx, d_dy, convection, diffusion, pressure[:, None], acceleration, correction]
+        operators, area, free = self.operators, self.operators.area, self.free[:, None]
+
+        def derivatives(field: Floats) -> Floats:
+            return (operators.gradient @ field).reshape(2, -1, 2) / area
+
+        def along(direction: Floats, slopes: Floats) -> Floats:
+            return direction[:, :1] * slopes[0] + direction[:, 1:] * slopes[1]
+
+        def project(field: Floats) -> tuple[Floats, Floats]:
+            """The field without its divergence, and the pressure that takes it out."""
+            pressure = operators.potential_of(field * free)
+            return (field - operators.grad(pressure) / area) * free, pressure
+
+        slopes = derivatives(velocity)
+        convection, diffusion = along(velocity, slopes), -(operators.stiffness @ velocity) / area
+        acceleration, pressure = project(-convection)
+        jerk, _ = project(-along(velocity, derivatives(acceleration)) - along(acceleration, slopes))
+        divergent_part = operators.grad(operators.potential_of(velocity)) / area
+        gated = [acceleration, jerk, project(diffusion)[0], divergent_part]
+        return [*slopes, convection, diffusion * np.sqrt(area), pressure[:, None], *gated]
 
 
 def _wall_features(mesh: Mesh) -> list[Floats]:

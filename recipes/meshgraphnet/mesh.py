@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +28,7 @@ class Mesh:
     cells: Ints  # (triangles, 3)
     node_type: Ints  # (nodes,)
 
-    @property
+    @cached_property
     def free(self) -> NDArray[np.bool_]:
         """The nodes whose velocity no boundary condition gives."""
         return np.isin(self.node_type, (NodeType.NORMAL, NodeType.OUTFLOW))

@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal import detrend
 
 from launcher import Mean
 
@@ -72,7 +71,8 @@ def measure_wake(velocity: Floats, area: Floats) -> Wake:
     if not np.isfinite(velocity).all():
         return Wake(math.nan, math.nan, False)
     velocity, weights = velocity.astype(float), area / area.sum()
-    swing = detrend(velocity, axis=0)
+    trends = np.linalg.qr(np.vander(np.arange(len(velocity)), 2))[0]
+    swing = velocity - np.tensordot(trends, np.tensordot(trends.T, velocity, 1), 1)
     length = 16 * len(swing)  # padded, to place the peak between the window's own frequencies
     across = swing[..., 1] * np.hanning(len(swing))[:, None]
     # The summed spectrum of all nodes is that of their summed autocorrelation, which takes far less memory.

@@ -9,9 +9,11 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from .config import ModelConfig
-from .graph import Graph
+from .graph import GATED_TERMS, Graph
 
 ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU, "gelu": nn.GELU, "tanh": nn.Tanh}
+# Derivatives have long tails. Cut at this many standard deviations, no step can be wild, whatever the mesh.
+LIMIT = 8
 
 
 class Normalizer(nn.Module):
@@ -101,12 +103,14 @@ class MeshGraphNet(nn.Module):
         self.node_encoder = MLP(node_inputs, config.width, config)
         self.edge_encoder = MLP(edge_inputs, config.width, config)
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.blocks))
-        self.decoder = MLP(config.width, outputs, config, norm=False)
+        self.gates = GATED_TERMS if config.features == "physics" else 0
+        self.decoder = MLP(config.width, outputs + self.gates, config, norm=False)
         self.segments = min(config.checkpoint_segments, config.blocks)
 
     def forward(self, graph: Graph) -> Tensor:
         """The normalised change of velocity, and the pressure if the data has one: (nodes, 2 or 3)."""
-        nodes = self.node_encoder(self.node_normalizer(graph.nodes))
+        nodes = self.node_normalizer(graph.nodes)
+        nodes = self.node_encoder(nodes.clamp(-LIMIT, LIMIT) if self.gates else nodes)
         edges = self.edge_encoder(self.edge_normalizer(graph.edges))
         blocks = list(self.blocks)
         if self.segments and nodes.requires_grad:
@@ -114,7 +118,16 @@ class MeshGraphNet(nn.Module):
                 nodes, edges = checkpoint(_process, blocks[start:end], nodes, edges, graph, use_reentrant=False)
         else:
             nodes, edges = _process(blocks, nodes, edges, graph)
-        return self.decoder(nodes)
+        outputs = self.decoder(nodes).float()
+        return self._add_gated_terms(outputs, graph) if self.gates else outputs
+
+    def _add_gated_terms(self, outputs: Tensor, graph: Graph) -> Tensor:
+        """An MLP is poor at products, so it gives each term's weight and the product is made here."""
+        last = slice(-2 * self.gates, None)
+        scale = self.node_normalizer.std[last].view(-1, 2).mean(1, keepdim=True)
+        terms = (graph.nodes[:, last].view(-1, self.gates, 2) / scale).clamp(-LIMIT, LIMIT)
+        change = outputs[:, :2] + (outputs[:, -self.gates :, None] * terms).sum(1)
+        return torch.cat([change, outputs[:, 2 : -self.gates]], dim=1)
 
 
 def _process(blocks: Sequence[nn.Module], nodes: Tensor, edges: Tensor, graph: Graph) -> tuple[Tensor, Tensor]:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from importlib.resources import files
 from pathlib import Path
@@ -14,11 +15,12 @@ from torch import Tensor
 from launcher import Draw, Draws, Loss, Mean, Recipe, UserError, log, progress
 
 from . import metrics, sampling
-from .config import FlowConfig
+from .config import FlowConfig, FlowDataConfig
 from .data import Splits
 from .graph import Geometry, Graph, join
 from .mesh import MIRROR
 from .model import MeshGraphNet
+from .noise import perturb
 from .trajectory import Trajectory
 
 if TYPE_CHECKING:
@@ -86,12 +88,14 @@ class FlowRecipe(Recipe[FlowConfig]):
         return _geometry(trajectory, mirrored, self.config.model.features, tuple(self.facts["node_types"]))
 
     def example(self, item: int, draw: Draw) -> Example:
+        return self._example(item, self.config.data, draw.rng)
+
+    def _example(self, item: int, config: FlowDataConfig, rng: np.random.Generator) -> Example:
         trajectory, frame = self.locate(item)
-        mirrored = self.config.data.mirror and bool(draw.rng.integers(2))
+        mirrored = config.mirror and bool(rng.integers(2))
         geometry = self.geometry(trajectory, mirrored)
         now, later = trajectory.velocity[frame : frame + 2].astype(np.float32) * (MIRROR if mirrored else 1)
-        # The target undoes the noise, which teaches the model to correct its own errors in a rollout.
-        now += self.config.data.noise * draw.rng.standard_normal(now.shape, np.float32) * geometry.free[:, None]
+        now = perturb(now, geometry.mesh, config, rng)
         pressure = [] if trajectory.pressure is None else [trajectory.pressure[frame + 1]]
         target = np.column_stack([later - now, *pressure]).astype(np.float32)
         return Example(geometry.graph(now), torch.from_numpy(target), torch.from_numpy(geometry.free))
@@ -107,12 +111,13 @@ class FlowRecipe(Recipe[FlowConfig]):
         return MeshGraphNet(self.config.model, *widths, outputs=2 + self.facts["has_pressure"])
 
     def initialize(self, model: MeshGraphNet) -> None:
-        size = len(self.training_set())
-        items = np.random.default_rng(self.config.seed).choice(size, min(size, EXAMPLES_FOR_STATISTICS), replace=False)
+        size, rng = len(self.training_set()), np.random.default_rng(self.config.seed)
+        ordinary = replace(self.config.data, bursts=0)
+        items = rng.choice(size, min(size, EXAMPLES_FOR_STATISTICS), replace=False)
         normalizers = (model.node_normalizer, model.edge_normalizer, model.target_normalizer)
         moments = [torch.zeros(3, len(normalizer.mean), dtype=torch.float64) for normalizer in normalizers]
         for item in progress(sorted(items.tolist()), "Measuring the data"):
-            graph, target, free = self.example(item, Draw(self.config.seed, "statistics", 0, item))
+            graph, target, free = self._example(item, ordinary, rng)
             for total, values in zip(moments, (graph.nodes, graph.edges, target[free]), strict=True):
                 total += torch.stack([(values.double() ** power).sum(0) for power in range(3)])
         for normalizer, total in zip(normalizers, moments, strict=True):
@@ -120,7 +125,7 @@ class FlowRecipe(Recipe[FlowConfig]):
 
     def loss(self, model: MeshGraphNet, batch: Example, draws: Draws) -> Loss:
         config = self.config.model
-        error = model(batch.graph).float() - model.target_normalizer(batch.target)
+        error = model(batch.graph) - model.target_normalizer(batch.target)
         sums = ((error.square() if config.loss == "mse" else error.abs()) * batch.free[:, None]).sum(0)
         nodes = batch.free.sum()
         parts = {"velocity_loss": Mean(sums[:2].sum(), 2 * nodes)}

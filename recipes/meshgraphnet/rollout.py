@@ -25,7 +25,7 @@ def advance(model: MeshGraphNet, geometry: Geometry, velocity: Floats) -> tuple[
     """The next velocity (nodes, 2), with inflow and wall nodes held, and the next pressure (nodes, 0 or 1)."""
     graph = geometry.graph(velocity).to(model.target_normalizer.mean.device)
     with torch.no_grad():
-        output = model.target_normalizer.inverse(model(graph).float()).cpu().numpy()
+        output = model.target_normalizer.inverse(model(graph)).cpu().numpy()
     return np.where(geometry.free[:, None], velocity + output[:, :2], velocity), output[:, 2:]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -148,7 +149,7 @@ def test_two_nodes_as_two_launchers(cli):
 
 def test_the_variables_of_srun_are_enough(cli):
     step = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NUM_NODES": "1", "SLURM_STEP_ID": "0"}
-    step |= {"SLURM_JOB_ID": str(os.getpid()), **os.environ}
+    step |= {"SLURM_JOB_ID": str(os.getpid()), "SLURM_JOB_END_TIME": str(2**32), **os.environ}
     tasks = [step | {"SLURM_PROCID": str(rank), "SLURM_LOCALID": str(rank)} for rank in range(2)]
     assert "processes: 2" in finish([start(["-m", "launcher", *TRAIN, "run"], task) for task in tasks])
     assert json.loads(Path("run/environment.json").read_text())["job_id"] == str(os.getpid())
@@ -184,3 +185,8 @@ def test_fsdp_shards_resumes_exactly_and_loads_anywhere(cli):
 def test_where_fsdp_cannot_shard_it_says_so(cli, monkeypatch):
     monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")
     assert "FSDP cannot shard on one process" in cli(*TRAIN, "run", status=2).err
+
+
+def test_a_short_soak():
+    output = finish([start([ROOT / "benchmarks" / "soak.py", "--kills", 12])])
+    assert sum(map(int, re.findall(r"kills: (\d+).*no bit changed", output))) == 12

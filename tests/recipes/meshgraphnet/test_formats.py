@@ -35,7 +35,7 @@ from launcher_recipes.meshgraphnet.trajectory import FIELDS
 
 def assert_same_flow(found, expected):
     for name in FIELDS:
-        np.testing.assert_array_equal(getattr(found, name)[:], getattr(expected, name)[:])
+        np.testing.assert_allclose(getattr(found, name)[:], getattr(expected, name)[:], rtol=2e-7)  # text rounds
 
 
 def splits_of(path):
@@ -188,7 +188,8 @@ def test_frames_that_are_no_trajectory():
 
 GMSH = """$MeshFormat\n2.2 0 8\n$EndMeshFormat
 $PhysicalNames\n2\n1 1 "Inlet"\n1 2 "outflow"\n$EndPhysicalNames
-$Nodes\n10\n1 0 0 0\n2 2 0 0\n3 2.5 1 0\n4 0.5 1 0\n5 1 0 0\n6 2.25 0.5 0\n7 1.5 1 0\n8 0.25 0.5 0\n9 1.25 0.5 0\n10 9 9 0
+$Nodes\n10\n1 0 0 0\n2 2 0 0\n3 2.5 1 0\n4 0.5 1 0\n5 1 0 0\n6 2.25 0.5 0\n7 1.5 1 0
+8 0.25 0.5 0\n9 1.25 0.5 0\n10 9 9 0
 $EndNodes
 $Elements\n3\n1 8 2 1 1 4 1 8\n2 8 2 2 2 2 3 6\n3 10 2 3 3 1 2 3 4 5 6 7 8 9\n$EndElements\n"""
 

@@ -1,0 +1,1 @@
+"""Diffusion models for tables of time series. Start at `recipe.py`."""

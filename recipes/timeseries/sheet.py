@@ -1,0 +1,191 @@
+"""A CSV, TSV or Parquet file as cells of text, and written back with only the chosen cells changed."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from charset_normalizer import from_bytes
+
+from launcher import UserError
+
+from .numerals import USUAL_MARKERS, is_number
+from .stamps import looks_like_time
+
+SEPARATORS = "\t;|,"  # in order of trust, since a comma may be a decimal mark
+ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
+SAMPLE_ROWS = 200
+MOST_BYTES = 300_000_000
+
+
+class Line(NamedTuple):
+    """A row to write: one of the sheet's or a new one, with some cells set."""
+
+    row: int | None
+    cells: Mapping[int, str]
+    sample: int | None = None
+
+
+@dataclass
+class Sheet:
+    name: str
+    header: list[str]
+    rows: list[list[str]]  # unquoted and unstripped; a row may be shorter than the header
+    separator: str = ","
+    newline: str = "\n"
+    encoding: str = "utf-8"
+    # Of a text file: each row as it stands, with its line ending, and the same of what precedes the first.
+    sources: list[str] = field(default_factory=list)
+    preamble: list[str] = field(default_factory=list)
+    has_header: bool = True
+    arrow: Any = None  # of a Parquet file: its table
+
+    def column(self, index: int, rows: Iterable[int]) -> list[str]:
+        return [cells[index].strip() if index < len(cells) else "" for cells in map(self.rows.__getitem__, rows)]
+
+    def place(self, row: int) -> str:
+        """Where the user finds a row."""
+        if self.arrow is not None:
+            return f"{self.name} row {row}"
+        above = "".join(self.preamble + self.sources[:row])
+        return f"{self.name} line {len(io.StringIO(above, newline='').readlines()) + 1}"
+
+    def write_text(self, path: Path, lines: Iterable[Line], separator: str, with_sample: bool) -> None:
+        is_verbatim = bool(self.sources) and separator == self.separator
+        with path.open("w", encoding=self.encoding, newline="") as file:
+            if is_verbatim and not with_sample:
+                file.writelines(self.preamble)
+            elif self.has_header or with_sample:
+                names = [sample_name(self.header)] * with_sample + self.header
+                file.write(separator.join(_quoted(name, separator) for name in names) + self.newline)
+            ending = None
+            for row, cells, sample in lines:
+                if ending == "":
+                    file.write(self.newline)  # the file's last line had none, and is no longer the last
+                pieces, ending = self._pieces(row, separator, is_verbatim)
+                pieces += [""] * (max(cells, default=0) + 1 - len(pieces))
+                for index, text in cells.items():
+                    pieces[index] = _quoted(text, separator)
+                file.write(separator.join([str(sample)] * with_sample + pieces) + ending)
+
+    def _pieces(self, row: int | None, separator: str, is_verbatim: bool) -> tuple[list[str], str]:
+        """A row's cells as they are written, quotes and all, and its line ending."""
+        if row is None or not is_verbatim:
+            cells = [""] * len(self.header) if row is None else self.rows[row]
+            return [_quoted(cell, separator) for cell in cells], self.newline
+        text = self.sources[row].rstrip("\r\n")
+        parts = iter(text.split(separator))
+        pieces = [separator.join(islice(parts, cell.count(separator) + 1)) for cell in self.rows[row]]
+        return pieces, self.sources[row][len(text) :]
+
+
+def sample_name(header: Sequence[str]) -> str:
+    return next(name for count in range(len(header) + 1) if (name := "sample" + "_" * count) not in header)
+
+
+def read_sheet(path: Path) -> Sheet:
+    if not path.is_file():
+        raise UserError(f"{path} is not a file. Give a CSV, TSV or Parquet table.")
+    if path.stat().st_size > MOST_BYTES:
+        raise UserError(f"{path} is larger than {MOST_BYTES // 10**6} MB. Cut it into parts.")
+    if path.suffix.lower() in (".parquet", ".pq"):
+        from .parquet import read_parquet
+
+        return read_parquet(path)
+    content = path.read_bytes()
+    # Latin-1 takes any bytes, so a file in another code page also comes back as it was.
+    matches = from_bytes(content, cp_isolation=ENCODINGS, threshold=10)
+    match = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
+    if match is None or "\0" in (text := content.decode(match.encoding)):
+        raise UserError(f"{path} is not a text table. Save it as CSV, TSV or Parquet.")
+    encoding = "utf-8-sig" if text.startswith("\ufeff") else match.encoding
+    lines = io.StringIO(text.removeprefix("\ufeff"), newline="").readlines()
+    separator = _separator(lines, path)
+    sources, rows = _records(lines, separator, path)
+    start, has_header = _find_header(rows, path)
+    first = start + has_header
+    width = max(map(len, rows[start:]))
+    if has_header and (wide := [row for row in range(first, len(rows)) if any(rows[row][len(rows[start]) :])]):
+        raise UserError(f"{path} line {wide[0] + 1} has more cells than the header. Quote any cell with '{separator}'.")
+    header = rows[start] if has_header else [f"column {number}" for number in range(1, width + 1)]
+    newline = sources[0][len(sources[0].rstrip("\r\n")) :] or "\n"
+    return Sheet(
+        str(path), header, rows[first:], separator, newline, encoding, sources[first:], sources[:first], has_header
+    )
+
+
+def _records(lines: list[str], separator: str, path: Path) -> tuple[list[str], list[list[str]]]:
+    reader, sources, rows, used = csv.reader(lines, delimiter=separator, strict=True), [], [], 0
+    try:
+        for cells in reader:
+            sources.append("".join(lines[used : reader.line_num]))
+            rows.append(cells)
+            used = reader.line_num
+    except csv.Error as error:
+        raise UserError(
+            f"{path} line {used + 1} has a quote that does not close at the end of a cell: {error}"
+        ) from None
+    return sources, rows
+
+
+def _separator(lines: list[str], path: Path) -> str:
+    sample = [line for line in lines[:SAMPLE_ROWS] if line.strip()]
+    if len(sample) < 2:
+        raise UserError(f"{path} has no rows under its header.")
+    for separator in SEPARATORS:
+        widths = [len(cells) for cells in csv.reader(sample, delimiter=separator)]
+        if sum(width > 1 for width in widths) > len(widths) / 2:
+            is_one_column = widths[0] == 1 and all(is_number(line.strip()) for line in sample[1:] if separator in line)
+            return ";" if is_one_column else separator  # its commas are decimal marks
+    return (
+        "\t"
+        if path.suffix.lower() == ".tsv"
+        else ";"
+        if any("," in line and '"' not in line for line in sample)
+        else ","
+    )
+
+
+def _find_header(rows: list[list[str]], path: Path) -> tuple[int, bool]:
+    """The row that the table starts at, below any title, and whether that row is a header."""
+    sample = [[cell.strip() for cell in cells] for cells in rows[:SAMPLE_ROWS]]
+    extents = [max((index + 1 for index, cell in enumerate(cells) if cell), default=0) for cells in sample]
+    if not any(extents):
+        raise UserError(f"{path} is empty.")
+    usual = Counter(filter(None, extents)).most_common(1)[0][0]
+    full = [row for row, cells in enumerate(sample) if extents[row] >= usual and 2 * sum(map(bool, cells)) >= usual]
+    is_data = [any(map(_is_value, cells)) for cells in sample]
+    body = next((row for row in range(len(sample)) if all(is_data[row : row + 3])), len(sample))
+    worded = [row for row in full if row < body and not is_data[row] and any(_words(sample[row]))]
+    if worded:
+        start = worded[-1]
+        while usual > 1 and start - 1 in worded:  # a row of units may lie under the names
+            start -= 1
+        return start, True
+    # The names may be numbers too, as those of sensors are. They then differ in kind from the next row, or count up.
+    start = min(full[:1] + [row for row in range(len(sample)) if is_data[row]][:1], default=0)
+    start = full[0] if full and extents[start] < usual and any(_words(sample[start])) else start
+    cells, below = sample[start], sample[min(start + 1, len(sample) - 1)]
+    is_worded = any(word and _is_value(under) for word, under in zip(_words(cells), below, strict=False))
+    counting = [cell for cell in cells if cell]
+    return start, is_worded or (len(cells) > 1 and counting == [str(number) for number in range(len(counting))])
+
+
+def _is_value(cell: str) -> bool:
+    return is_number(cell) or looks_like_time(cell)
+
+
+def _words(cells: list[str]) -> Iterator[bool]:
+    return (cell.lower() not in USUAL_MARKERS and not _is_value(cell) for cell in cells)
+
+
+def _quoted(text: str, separator: str) -> str:
+    return (
+        '"' + text.replace('"', '""') + '"'
+        if any(special in text for special in (separator, '"', "\n", "\r"))
+        else text
+    )
