@@ -14,11 +14,12 @@ $(INSTALLED): pyproject.toml constraints.txt
 # About twelve minutes on two cores. Stopped, it goes on where it was. For seconds: make demo PRESET=tiny
 PRESET ?= default
 DEMO := runs/demo-$(PRESET)
+SHEDDING := sample.trajectory=1  # the first held-out flow is too slow to shed vortices
 demo: setup
 	$(BIN)/launcher train --recipe meshgraphnet --config $(PRESET) --run-dir $(DEMO) --resume
 	$(BIN)/launcher eval $(DEMO) --split test
-	$(BIN)/launcher sample $(DEMO) --output $(DEMO)/rollout.png
-	$(BIN)/launcher sample $(DEMO) --output $(DEMO)/rollout.gif
+	$(BIN)/launcher sample $(DEMO) --output $(DEMO)/rollout.png $(SHEDDING)
+	$(BIN)/launcher sample $(DEMO) --output $(DEMO)/rollout.gif $(SHEDDING)
 
 test: setup
 	$(BIN)/pytest --numprocesses 2

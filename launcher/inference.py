@@ -37,6 +37,7 @@ def load(run: Path | None, checkpoint: str = "best", overrides: Sequence[str] = 
     folder = RunFolder.find(run)
     recipe = reopen(folder, override_layers([*ANYWHERE, *overrides]))
     device = processes.start(recipe.config.train).device
+    processes.set_threads(recipe.config.train.threads or torch.get_num_threads())
     files = processes.on_main(lambda: folder.checkpoints.read_chosen(checkpoint, (MODEL, EMA, RECIPE, STATE)))
     values = stored_values(files)
     recipe.facts = values["facts"]

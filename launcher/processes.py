@@ -10,6 +10,7 @@ import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, GradScalerKwargs
 from accelerate.state import AcceleratorState
 from accelerate.utils import GradientAccumulationPlugin
+from threadpoolctl import threadpool_limits
 from torch import distributed
 
 from . import slurm
@@ -59,6 +60,12 @@ def finish() -> None:
     """Not after an error on GPUs, where it would wait for processes that are waiting for this one."""
     if distributed.is_initialized():
         distributed.destroy_process_group()
+
+
+def set_threads(count: int) -> None:
+    """For torch, and for the linear algebra of NumPy and SciPy, which keep pools of their own."""
+    threadpool_limits(count, user_api="blas")
+    torch.set_num_threads(count)
 
 
 def precision_of(accelerator: Accelerator) -> Any:

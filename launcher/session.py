@@ -40,8 +40,7 @@ class Session:
         stored = stored_values(files) if files else {}
         # Sums round differently on another number of threads, and launchers disagree on the default.
         inherited = stored["threads"] if stored.get("processes") == processes.world_size() else None
-        if threads := config.train.threads or inherited:
-            torch.set_num_threads(threads)
+        processes.set_threads(config.train.threads or inherited or torch.get_num_threads())
         self.items = recipe.training_set()
         if self.items is not None and not len(self.items):
             raise UserError("The training set is empty.")

@@ -3,7 +3,7 @@ data:
   noise: 0.002
   relative_noise: true
   mirror: true
-  embedded: {train: 3, val: 2, test: 1, frames: 20, spacing: 0.07, start: stokes}
+  embedded: {train: 3, val: 2, test: 2, frames: 20, spacing: 0.07, start: stokes}
 model: {features: physics, blocks: 2, width: 16, hidden_layers: 1, activation: silu, loss: l1}
 train: {steps: 50, batch_size: 4}
 optimizer: {name: muon, lr: 0.01, clip: 1.0}

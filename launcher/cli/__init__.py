@@ -32,6 +32,7 @@ _WRONG_PLACE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EIS
 def main() -> None:
     # Torch would advise every process to turn off the DDP option that exact resuming needs.
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # a user's names, in any locale
     try:
         app(prog_name="launcher")
     except SystemExit:

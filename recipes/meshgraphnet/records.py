@@ -70,7 +70,7 @@ def _read_meta(path: Path) -> tuple[dict[str, np.dtype], float | None]:
             if feature["shape"][-1] != WIDTHS[key]:
                 raise UserError(f"{path}: {key} has the shape {feature['shape']}. Only triangles in 2D are read.")
         dtypes = {key: np.dtype(feature["dtype"]) for key, feature in features.items()}
-        return dtypes, float(meta.get("dt") or 0) or None
+        return dtypes, dt if 0 < (dt := float(meta.get("dt") or 0)) < math.inf else None
     except KeyError as error:
         raise UserError(f"{path} has no entry {error}.") from None
     except (ValueError, TypeError, IndexError) as error:

@@ -66,7 +66,7 @@ class Benchmark:
         series, hidden = trial
         truth, given, rng = series.values[hidden], series.hiding(hidden), np.random.default_rng(int(hidden.sum()))
         centre, spread = filler.estimate(given, rng)
-        terms = {}
+        terms: dict[str, np.ndarray] = {}
         for prefix, guess in {"": centre, **{f"{name}_": guess for name, guess in baselines.items()}}.items():
             terms |= {f"{prefix}mae": np.abs(guess[hidden] - truth), f"{prefix}mse": (guess[hidden] - truth) ** 2}
         terms["crps"] = crps(

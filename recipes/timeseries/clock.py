@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +17,9 @@ from .stamps import DAY, MICROSECONDS, STAMP, TIME_OF_DAY
 
 PROBES = 30
 UNITS = ("year", "month", "day", "hour", "minute", "second")
-COUNTER = re.compile(r"(|t|time|timestamp|step|index|idx|id|row|no|year|epoch|seconds?|unnamed: 0)( *[\[(_].*)?")
+COUNTER = re.compile(
+    r"(|t|date|datetime|time|timestamp|step|index|idx|id|row|no|year|epoch|seconds?|unnamed: 0)( *[\[(_].*)?"
+)
 
 
 @dataclass
@@ -46,7 +49,7 @@ def find_clock(sheet: Sheet, rows: Sequence[int], mark: str, day_first: bool | N
     ]
     for index, name in enumerate(names):
         formats = stamps.DATE_FORMATS + ([stamps.COMPACT] if "dat" in name else [])
-        if index not in times and mostly(index, lambda text, f=formats: stamps.formats_of(_date_part(text), f)):
+        if index not in times and mostly(index, partial(_has_date, formats=formats)):
             has_own_time = any(match and match["hour"] for match in map(STAMP.fullmatch, probes[index]))
             return _spelt(sheet, rows, index, None if has_own_time or not times else times[0], formats, day_first)
     if {"year", "month"} <= set(names):
@@ -56,8 +59,8 @@ def find_clock(sheet: Sheet, rows: Sequence[int], mark: str, day_first: bool | N
     return None
 
 
-def _date_part(text: str) -> list[str]:
-    return [match["date"]] if (match := STAMP.fullmatch(text)) else []
+def _has_date(text: str, formats: list[str]) -> bool:
+    return (match := STAMP.fullmatch(text)) is not None and bool(stamps.formats_of([match["date"]], formats))
 
 
 def _spelt(
@@ -66,7 +69,8 @@ def _spelt(
     date_texts = sheet.column(column, rows)
     time_texts = date_texts if time_column is None else sheet.column(time_column, rows)
     dates: list[str | None] = []
-    times, examples, unpadded = [], {}, {"date": False, "hour": False}
+    examples: dict[int, re.Match[str]] = {}
+    times, unpadded = [], {"date": False, "hour": False}
     for date_text, time_text in zip(date_texts, time_texts, strict=True):
         stamp = STAMP.fullmatch(date_text)
         time = stamp if time_column is None else TIME_OF_DAY.fullmatch(time_text)

@@ -76,9 +76,9 @@ def draw(sampler: Sampler, series: Series, count: int, floor: Floats, rng: Gener
     """Possible fillings, (count, rows, columns). Each stretch is drawn given those before it, so there is no seam."""
     length = sampler.window
     values = np.repeat(series.values[None], count, axis=0)
-    open_rows, done = np.isnan(series.values).any(1), 0
+    done = 0
     for row in progress(range(len(series)), "Drawing"):
-        if row < done or not open_rows[row]:
+        if row < done or not np.isnan(series.values[row]).any():
             continue
         start = max(0, row - length // 2)
         # The window's last rows are only looked at: the next one knows more of what follows them.
@@ -112,12 +112,12 @@ def _roll(sampler: Sampler, series: Series, direct: Estimate, wanted: Mask, way:
 
 def _rows_since(seen: Mask) -> Floats:
     """How many rows back each column was last seen; infinite if never."""
-    rows = np.arange(len(seen))[:, None]
+    rows = np.arange(len(seen), dtype=float)[:, None]
     return rows - np.maximum.accumulate(np.where(seen, rows, -np.inf), axis=0)
 
 
 def _last_seen_row(gaps: Mask) -> int:
-    return len(gaps) - 1 - int(np.argmin(gaps.all(1)[::-1]))
+    return len(gaps) - 1 - int(np.argmin(gaps[::-1].all(1)))
 
 
 def _batches(items: np.ndarray, cells_each: int, label: str | None = None) -> Iterator[np.ndarray]:

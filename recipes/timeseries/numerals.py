@@ -2,39 +2,44 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 USUAL_MARKERS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "nil", "-", "--", "?", ".", "missing"}
 SIGNIFICANT_DIGITS = 7
 
-_SPACES = " '\u2019\u00a0\u202f"
+_SPACES = " '\u2019"
+_NEGATIVE = re.compile(r"\((.*)\)|(.*\d)-|\u2212(.*)")  # as accountants and typesetters write it
 _PATTERNS = {
     mark: re.compile(
-        rf"[-+\u2212]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group}{_SPACES}]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
-        r"(?:[eE][-+]?\d+)?"
+        rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group}{_SPACES}]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
     )
     for mark, group in (".,", ",.")
 }
-_TO_PYTHON = {
-    mark: str.maketrans({mark: ".", "\u2212": "-", **dict.fromkeys(group + _SPACES)}) for mark, group in (".,", ",.")
-}
+_TO_PYTHON = {mark: str.maketrans({mark: ".", **dict.fromkeys(group + _SPACES)}) for mark, group in (".,", ",.")}
+
+
+def plain(text: str) -> str:
+    """With ordinary digits, spaces and sign."""
+    text = unicodedata.normalize("NFKC", text)
+    return "-" + "".join(match.groups("")) if (match := _NEGATIVE.fullmatch(text)) else text
 
 
 def parse(text: str, mark: str) -> float:
     """The value of a stripped cell, or NaN if it is no finite number."""
-    value = float(text.translate(_TO_PYTHON[mark])) if _PATTERNS[mark].fullmatch(text) else math.nan
+    value = float(text.translate(_TO_PYTHON[mark])) if _PATTERNS[mark].fullmatch(text := plain(text)) else math.nan
     return value if math.isfinite(value) else math.nan
 
 
 def is_number(text: str) -> bool:
-    return any(pattern.fullmatch(text) for pattern in _PATTERNS.values())
+    return any(pattern.fullmatch(plain(text)) for pattern in _PATTERNS.values())
 
 
 def marks_shown(cells: Iterable[str]) -> dict[str, int]:
     """How many cells can be read with only one of the decimal marks; under "?", how many differ by it, as 1,234."""
     votes = {".": 0, ",": 0, "?": 0}
-    for text in cells:
+    for text in map(plain, cells):
         if "," in text or "." in text:
             fitting = [mark for mark, pattern in _PATTERNS.items() if pattern.fullmatch(text)]
             if len(fitting) == 1 or (fitting and "," in text):
@@ -51,7 +56,7 @@ class Style:
 
     @classmethod
     def of(cls, numbers: Iterable[str], mark: str) -> "Style":
-        decimals = [None if "e" in text.lower() else len(text.partition(mark)[2]) for text in numbers]
+        decimals = [None if "e" in text.lower() else len(text.partition(mark)[2]) for text in map(plain, numbers)]
         return cls(mark, None if None in decimals else max(filter(None, decimals), default=0) if decimals else None)
 
     def write(self, value: float, resolution: float) -> str:

@@ -18,7 +18,7 @@ def draw_filled(
     """`bands` is the lower edge, the centre and the upper edge. Of a long table, a stretch with gaps is shown."""
     gaps = np.isnan(given)
     if is_forecast:
-        horizon = int(np.argmin(gaps.all(1)[::-1]))
+        horizon = int(np.argmin(gaps[::-1].all(1)))
         rows = slice(-min(len(given), max(4 * horizon, 60)), None)
     else:
         # Where gaps and readings alternate most, there is the most to see.

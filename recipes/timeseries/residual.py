@@ -69,7 +69,7 @@ def condition(gaussian: Gaussian, values: Floats, calendar: Floats, first: Mask 
 
 
 def make_example(gaussian: Gaussian, values: Floats, calendar: Floats, rng: Generator) -> Example:
-    gaps, mask = np.isnan(values), training_mask(*values.shape, rng)
+    gaps, mask = np.isnan(values), training_mask(len(values), values.shape[1], rng)
     calendar = calendar * (rng.random() > 0.15)  # an input may come without dates, and a generated series has none
     given = condition(gaussian, np.where(mask, np.nan, values), calendar, first=gaps)
     residual = np.nan_to_num(values - given.posterior.mean)

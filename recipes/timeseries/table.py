@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +24,8 @@ MOST_COLUMNS = 256
 MOST_CELLS = 20_000_000
 MOST_SLOTS_PER_ROW = 20
 MOST_MARKERS = 10  # kinds of them with a digit, in a column; more would be numbers in a spelling that we cannot read
-SENTINELS = (-9, -99, -100, -200, -999, -9999, -99999, -99.9, -999.9, -99.99, -999.99, 999, 9999, 99999, 999.9, 9999.9)
-SENTINELS += (-1, -32768, -32767, 32767, 65535, 1e20, 1e30, -1e30)
+LARGE_CODES = (99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 99999, 32767, 1e20, 1e30)
+SENTINELS = {-1, -9, -99, -100, -200, -32768, 65535, *LARGE_CODES, *(-value for value in LARGE_CODES)}
 
 
 @dataclass
@@ -150,7 +149,7 @@ def _on_grid(sheet: Sheet, rows: list[int], moment_of: dict[int, int | None], cl
     order = np.argsort(moments, kind="stable")
     rows, gaps = [rows[index] for index in order], np.diff(moments[order])
     if (gaps == 0).any():
-        first, second = islice(rows, gaps.argmin(), gaps.argmin() + 2)
+        first, second = rows[gaps.argmin() :][:2]
         stamp = " ".join(sheet.column(index, [first])[0] for index in clock.columns)
         raise UserError(
             f"{sheet.place(first)} and {sheet.place(second)} have the same time, {stamp}. "
@@ -186,7 +185,9 @@ def _read_column(
             "table's other numbers. Correct it, or list it in data.missing."
         )
     if markers:
-        log.info(f"Gaps in '{name}' marked as: {', '.join(f'{text} ({n})' for text, n in markers.most_common(10))}")
+        # A cell such as <0.1 says something, which filling it would erase.
+        tell = log.warning if with_digits else log.info
+        tell(f"Gaps in '{name}' marked as: {', '.join(f'{text} ({n})' for text, n in markers.most_common(10))}")
     listed = [numerals.parse(text.strip(), one) for text in config.missing for one in {".", mark}]
     values[np.isin(values, listed)] = np.nan
     if not is_required and np.isnan(values).all():

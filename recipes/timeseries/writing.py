@@ -37,7 +37,8 @@ class Layout:
         styles = self.table.styles
 
         def cells(slot: int) -> dict[int, str]:
-            return {c: styles[c].write(values[slot, c], self.resolution[c]) for c in np.flatnonzero(self.gaps[slot])}
+            columns = np.flatnonzero(self.gaps[slot]).tolist()
+            return {column: styles[column].write(values[slot, column], self.resolution[column]) for column in columns}
 
         return self._lines(cells, sample)
 

@@ -45,7 +45,7 @@ def test_tiny_learns_and_draws(cli):
     assert json.loads(cli("eval", "run", "--json", "--split", "test").out)["test/flow/ratio_1"] < 1
     cli("sample", "run", "sample.steps=3")
     assert Image.open("run/samples/sample.gif").n_frames == 4
-    assert "only 0 to 0" in cli("sample", "run", "sample.trajectory=1", status=2).err
+    assert "only 0 to 1" in cli("sample", "run", "sample.trajectory=2", status=2).err
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])

@@ -1,20 +1,17 @@
 """Whether the engine's cost per step, its memory and its time to resume grow with the number of steps taken.
 
-python benchmarks/growth.py
+python benchmarks/engine_growth.py
 
 This file is also the trivial recipe that it trains.
 """
 
 import json
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import torch
+from commands import launch
 
 from launcher import Mean, Recipe
 
@@ -34,16 +31,6 @@ class Line(Recipe):
 
     def loss(self, model, batch, draws):
         return Mean.of((model(batch) - 2 * batch) ** 2)
-
-
-def launch(*arguments):
-    """The seconds and the peak megabytes of one command."""
-    started = time.monotonic()
-    process = subprocess.Popen([sys.executable, "-m", "launcher", *arguments], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"launcher {' '.join(arguments)} failed")
-    return time.monotonic() - started, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 if __name__ == "__main__":
