@@ -46,7 +46,9 @@ def load(run: Path | None, checkpoint: str = "best", overrides: Sequence[str] = 
     suspects = [key for key in changed_keys(folder, recipe.config) if not key.startswith("train.")]
     weights.load_stored(model, weights.from_files(files, EMA if is_averaged else MODEL), suspects)
     recipe.load_state_dict(weights.from_files(files, RECIPE))
-    log.info(f"Loaded the {'EMA' if is_averaged else 'live'} weights of step {values['progress']['step']}")
+    step, last = values["progress"]["step"], max(folder.checkpoints.steps())
+    remark = f" (--checkpoint last has step {last})" if step < last else ""
+    log.info(f"Loaded the {'EMA' if is_averaged else 'live'} weights of step {step}{remark}")
     return Trained(folder, recipe, model.eval(), device)
 
 
@@ -67,7 +69,8 @@ def sample(trained: Trained, source: Path | None, output: Path | None) -> Path:
         raise UserError(f"--output {output} must be a file that ends in {', '.join(recipe.outputs)}.")
     if source is not None and not source.exists():
         raise UserError(f"--input {source} does not exist.")
-    if source is not None and output.exists() and output.samefile(source):
+    inputs = [Path(path) for path in (source, recipe.config.data.path) if path and Path(path).exists()]
+    if output.exists() and any(map(output.samefile, inputs)):
         raise UserError(f"--output {output} would overwrite the input. Choose another name.")
     output.parent.mkdir(parents=True, exist_ok=True)
     seed_globals(device, recipe.config.seed, "sample")

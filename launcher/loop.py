@@ -38,6 +38,7 @@ class Loop:
         try:
             if not self.progress.is_reported:
                 self._report()
+                self.recorder.save()
             status = self._train()
             self.recorder.save()
             self.recorder.wait()
@@ -55,8 +56,9 @@ class Loop:
 
     def _train(self) -> int:
         settings, done = self.config.train, self.progress.step
+        last = min(settings.steps, settings.stop_at or settings.steps)
         with closing(self.batches.stream(self.device)) as stream:
-            for step in progress(range(done + 1, settings.steps + 1), "Training", settings.steps, done):
+            for step in progress(range(done + 1, last + 1), "Training", settings.steps, done):
                 if self.is_out_of_patience():
                     break
                 started = time.perf_counter()
@@ -77,7 +79,7 @@ class Loop:
                         f"Stopped after {self.progress.skips_in_a_row} skipped steps in a row (train.max_skips). "
                         f"At step {step} {fault}, on {self._examples_of(step)}. Check them, or lower optimizer.lr."
                     )
-                if status or step == settings.stop_at:
+                if status:
                     return status
         return 0
 

@@ -9,7 +9,7 @@ from . import processes
 from .checkpoints import Files
 from .console import line, log
 from .evaluation import watching
-from .files import writing_beside
+from .files import remove_folder, writing_beside
 from .run_folder import RunFolder
 from .state import Best, State
 from .trackers import Wandb
@@ -23,7 +23,8 @@ class Recorder:
     def __init__(self, state: State, folder: RunFolder) -> None:
         self.state, self.folder, self.config = state, folder, state.recipe.config
         self.is_main = processes.rank() == 0
-        self.saved_step = state.progress.step
+        # A checkpoint from before its step's report is written again after it.
+        self.saved_step = state.progress.step if state.progress.is_reported else None
         self.wandb = Wandb(self.config, folder, is_on=self.is_main and self.config.wandb.enabled)
         self.background = ThreadPoolExecutor(1)
         self.pending: Future[None] | None = None
@@ -88,6 +89,8 @@ class Recorder:
         self, write: Callable[[int, int | None, Files], None], step: int, best_step: int | None, files: Files
     ) -> None:
         self.folder.sync_metrics()  # a resumed run does not write this step's rows again
+        if self.is_main and self.folder.checkpoints.path(step).exists():
+            remove_folder(self.folder.checkpoints.path(step))
         write(step, best_step, files)
         if self.is_main:
             self.folder.write(SAVED, {"step": step})

@@ -27,6 +27,8 @@ class FlowDataConfig(DataConfig):
     noise_spread: float = setting(1.0, "Draw each example's σ log-uniformly, down to this many times less.", at_least=1)
     bursts: float = setting(0.0, "The share of examples with a patch of strong noise.", at_least=0, at_most=1)
     mirror: bool = setting(False, "Also train on each flow mirrored in y. Wrong if a force acts along y.")
+    rotation: float = setting(0.0, "Turn each example by up to this many degrees. Wrong under gravity.", at_least=0)
+    pace: float = setting(1.0, "Rescale each example to run up to this many times faster or slower.", at_least=1)
     quick_trajectories: int = setting(4, "How many trajectories an evaluation during training uses.", at_least=1)
     embedded: EmbeddedConfig = field(default_factory=EmbeddedConfig)
 

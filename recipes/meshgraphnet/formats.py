@@ -38,14 +38,19 @@ def visible(folder: Path) -> list[Path]:
 
 
 def frames_in(folder: Path) -> list[Path]:
-    """A folder's VTU files, in the order of the last number in their names."""
-    numbered: dict[float, Path] = {}
+    """A folder's VTU files, in the order of the one number in their names that counts up, or else of the last."""
     files = [file for file in visible(folder) if file.suffix.lower() == ".vtu"]
-    for file in files:
-        numbers = re.findall(r"\d+(?:\.\d+)?", file.stem)
-        if not numbers and len(files) > 1:
-            raise UserError(f"{file} has no frame number in its name. Number it, or move it away.")
-        if (other := numbered.setdefault(float(numbers[-1]) if numbers else 0, file)) != file:
+    if len(files) < 2:
+        return files
+    if unnumbered := [file for file in files if not re.search(r"\d", file.stem)]:
+        raise UserError(f"{unnumbered[0]} has no frame number in its name. Number it, or move it away.")
+    places = zip(*(map(float, re.findall(r"\d+", file.stem)[::-1]) for file in files), strict=False)
+    varying = [numbers for numbers in places if len(set(numbers)) > 1]
+    last = [float(re.findall(r"\d+(?:\.\d+)?", file.stem)[-1]) for file in files]  # perhaps a time, such as 1.25
+    is_counted = len(varying) == 1 and len(set(varying[0])) == len(files) and np.ptp(np.diff(sorted(varying[0]))) == 0
+    numbered: dict[float, Path] = {}
+    for file, number in zip(files, varying[0] if is_counted else last, strict=True):
+        if (other := numbered.setdefault(number, file)) != file:
             raise UserError(f"{other} and {file.name} have the same frame number. Give each trajectory its own folder.")
     order = sorted(numbered)
     if len(order) > 2 and (gaps := np.diff(order)).max() > 1.5 * gaps.min():

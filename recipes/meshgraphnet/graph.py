@@ -1,6 +1,8 @@
 """A mesh and a velocity as the network's input."""
 
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -43,12 +45,11 @@ class Geometry:
         edges = np.concatenate([edges, edges[:, ::-1]])
         # Sorted by receiver, so that summing the messages walks memory in order.
         self.senders, self.receivers = edges[np.argsort(edges[:, 1], kind="stable")].T.copy()
-        span = mesh.points[self.senders] - mesh.points[self.receivers]
-        self.edge_features = [span, np.linalg.norm(span, axis=1, keepdims=True)]
-        self.node_features = [mesh.node_type[:, None] == node_types]
+        self.spans = mesh.points[self.senders] - mesh.points[self.receivers]
+        self.types = mesh.node_type[:, None] == node_types
         if self.with_physics:
             self.operators = Operators(mesh)
-            self.node_features += [*_wall_features(mesh), np.log(self.operators.area)]
+            self.wall_nearness, self.from_wall = _wall_features(mesh)
 
     @classmethod
     def widths(cls, features: Literal["reference", "physics"], node_types: Sequence[int]) -> tuple[int, int]:
@@ -57,11 +58,21 @@ class Geometry:
         graph = cls(triangle, features, node_types).graph(np.zeros((3, 2)))
         return graph.nodes.shape[1], graph.edges.shape[1]
 
-    def graph(self, velocity: Floats) -> Graph:
-        nodes, edges = [velocity, *self.node_features], self.edge_features
+    def transformed(self, matrix: Floats) -> "Geometry":
+        """The geometry of `points @ matrix`, which turns and scales it, for far less than it takes to build."""
+        other = copy(self)
+        other.mesh, other.spans = replace(self.mesh, points=self.mesh.points @ matrix), self.spans @ matrix
         if self.with_physics:
+            other.operators = self.operators.transformed(matrix)
+            other.from_wall = self.from_wall @ matrix / np.linalg.norm(matrix[0])
+        return other
+
+    def graph(self, velocity: Floats) -> Graph:
+        nodes, edges = [velocity, self.types], [self.spans, np.hypot(*self.spans.T)[:, None]]
+        if self.with_physics:
+            nodes += [self.wall_nearness, self.from_wall, np.log(self.operators.area)]
             nodes += self._momentum_terms(velocity.astype(float))
-            edges = [*edges, velocity.take(self.senders, 0) - velocity.take(self.receivers, 0)]
+            edges += [velocity.take(self.senders, 0) - velocity.take(self.receivers, 0)]
         features = (np.concatenate(columns, axis=1, dtype=np.float32) for columns in (nodes, edges))
         return Graph(*map(torch.from_numpy, (*features, self.senders, self.receivers)))
 
@@ -93,12 +104,12 @@ class Geometry:
         return [*slopes, convection, diffusion * np.sqrt(area), pressure[:, None], *gated]
 
 
-def _wall_features(mesh: Mesh) -> list[Floats]:
+def _wall_features(mesh: Mesh) -> tuple[Floats, Floats]:
     """How near the nearest wall is and in which direction, both fading away from it."""
     walls = mesh.points[np.intersect1d(np.flatnonzero(mesh.node_type == NodeType.WALL), mesh.cells)]
     if not len(walls):
-        return [np.zeros((len(mesh.points), 3))]
+        return np.zeros((len(mesh.points), 1)), np.zeros_like(mesh.points)
     distance, nearest = KDTree(walls).query(mesh.points)
-    distance, reach = distance[:, None], 0.25 * np.ptp(mesh.points, axis=0).min()
+    distance, reach = distance[:, None], mesh.size / 8
     nearness = np.exp(-distance / reach)
-    return [nearness, nearness * (mesh.points - walls[nearest]) / (distance + reach / 5)]
+    return nearness, nearness * (mesh.points - walls[nearest]) / (distance + reach / 5)

@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 Floats = NDArray[np.floating]
 Ints = NDArray[np.integer]
 
-MIRROR = np.array([1, -1], np.float32)  # about the direction of the flow
-
 
 class NodeType(IntEnum):
     """The codes of DeepMind's `cylinder_flow`."""
@@ -33,8 +31,10 @@ class Mesh:
         """The nodes whose velocity no boundary condition gives."""
         return np.isin(self.node_type, (NodeType.NORMAL, NodeType.OUTFLOW))
 
-    def mirrored(self) -> "Mesh":
-        return Mesh(self.points * MIRROR, self.cells, self.node_type)
+    @cached_property
+    def size(self) -> float:
+        """The side of a square of the same area."""
+        return float(np.sqrt(self.cell_areas().sum()))
 
     def cell_areas(self) -> Floats:
         sides = np.diff(self.points[self.cells].astype(float), axis=1)

@@ -1,6 +1,7 @@
 """Differential operators on a mesh, by linear finite elements. The solver and the model's features share them."""
 
 from collections.abc import Callable
+from copy import copy
 
 import numpy as np
 from scipy import sparse
@@ -35,6 +36,14 @@ class Operators:
         self.area = np.where(area > 0, area, area.mean())  # (nodes, 1)
         self.has_pressure = _pressure_unknowns(mesh, self.mass)
         self.solve_poisson = factorise(self.stiffness, self.has_pressure)
+
+    def transformed(self, matrix: Floats) -> "Operators":
+        """Those of the mesh with `points @ matrix`, which turns and scales it. The Poisson problem stays the same."""
+        other, nodes, growth = copy(self), len(self.area), abs(np.linalg.det(matrix))
+        mixing = sparse.kron(matrix.T, sparse.eye_array(nodes), "csr")
+        other.gradient, other.divergence = mixing @ self.gradient, self.divergence @ mixing.T
+        other.mass, other.area = growth * self.mass, growth * self.area
+        return other
 
     def grad(self, scalar: Floats) -> Floats:
         """(nodes,) to (nodes, 2)."""

@@ -15,12 +15,11 @@ from torch import Tensor
 from launcher import Draw, Draws, Loss, Mean, Recipe, UserError, log, progress
 
 from . import metrics, sampling
+from .augmentation import Symmetry, between_frames, perturb
 from .config import FlowConfig, FlowDataConfig
 from .data import Splits
 from .graph import Geometry, Graph, join
-from .mesh import MIRROR
 from .model import MeshGraphNet
-from .noise import perturb
 from .trajectory import Trajectory
 
 if TYPE_CHECKING:
@@ -84,20 +83,21 @@ class FlowRecipe(Recipe[FlowConfig]):
             "scales": {name: [pick(one[name] for one in scales) for pick in (min, max)] for name in scales[0]},
         }
 
-    def geometry(self, trajectory: Trajectory, mirrored: bool = False) -> Geometry:
-        return _geometry(trajectory, mirrored, self.config.model.features, tuple(self.facts["node_types"]))
+    def geometry(self, trajectory: Trajectory) -> Geometry:
+        return _geometry(trajectory, self.config.model.features, tuple(self.facts["node_types"]))
 
     def example(self, item: int, draw: Draw) -> Example:
         return self._example(item, self.config.data, draw.rng)
 
     def _example(self, item: int, config: FlowDataConfig, rng: np.random.Generator) -> Example:
         trajectory, frame = self.locate(item)
-        mirrored = config.mirror and bool(rng.integers(2))
-        geometry = self.geometry(trajectory, mirrored)
-        now, later = trajectory.velocity[frame : frame + 2].astype(np.float32) * (MIRROR if mirrored else 1)
-        now = perturb(now, geometry.mesh, config, rng)
-        pressure = [] if trajectory.pressure is None else [trajectory.pressure[frame + 1]]
-        target = np.column_stack([later - now, *pressure]).astype(np.float32)
+        symmetry = Symmetry.draw(config, trajectory.frames - 1 - frame, rng)
+        geometry = self.geometry(trajectory).transformed(symmetry.on_points)
+        now = perturb(trajectory.velocity[frame] @ symmetry.on_velocity, geometry.mesh, config, rng)
+        columns = [between_frames(trajectory.velocity, frame + symmetry.pace) @ symmetry.on_velocity - now]
+        if trajectory.pressure is not None:
+            columns.append(symmetry.pace * between_frames(trajectory.pressure, frame + symmetry.pace))
+        target = np.column_stack(columns).astype(np.float32)
         return Example(geometry.graph(now), torch.from_numpy(target), torch.from_numpy(geometry.free))
 
     def collate(self, examples: list[Any]) -> Example | list[Case]:
@@ -168,9 +168,8 @@ class FlowRecipe(Recipe[FlowConfig]):
 
 
 @lru_cache(CACHED_GEOMETRIES)
-def _geometry(trajectory: Trajectory, mirrored: bool, features: Any, node_types: tuple[int, ...]) -> Geometry:
-    mesh = trajectory.mesh()
-    return Geometry(mesh.mirrored() if mirrored else mesh, features, node_types)
+def _geometry(trajectory: Trajectory, features: Any, node_types: tuple[int, ...]) -> Geometry:
+    return Geometry(trajectory.mesh(), features, node_types)
 
 
 def _all_or_none_have_pressure(trajectories: list[Trajectory]) -> bool:

@@ -29,8 +29,13 @@ def read_xdmf(path: Path) -> tuple[list[meshio.Mesh], list[float]]:
     kind, connectivity = topology.get("TopologyType") or topology.get("Type"), _values(path, topology[0]).astype(int)
     cells = translate_mixed_cells(connectivity) if kind == "Mixed" else [(xdmf_to_meshio_type[kind], connectivity)]
     fields: dict[float, dict[str, np.ndarray]] = defaultdict(dict)
-    for grid in root.iter("Grid"):
-        time = float(next((time.get("Value", 0) for time in grid.findall("Time")), len(fields)))
+    listed = iter([time for item in root.findall(".//Time[@TimeType='List']/DataItem") for time in _values(path, item)])
+    for other in {other[0].text: other[0] for other in root.iter("Geometry")}.values():
+        if not np.array_equal(_values(path, other).ravel(), points.ravel()):
+            raise ValueError("its mesh changes between frames")
+    for grid in root.iterfind(".//Grid[Attribute]"):
+        own = grid.find("Time[@Value]")
+        time = float(next(listed, len(fields)) if own is None else own.attrib["Value"])
         for attribute in grid.findall("Attribute"):
             if attribute.get("ItemType") == "FiniteElementFunction":
                 fields[time][attribute.attrib["Name"]] = _at_vertices(path, attribute, connectivity, len(points))
@@ -41,11 +46,12 @@ def read_xdmf(path: Path) -> tuple[list[meshio.Mesh], list[float]]:
 
 
 def write_xdmf(path: Path, mesh: Mesh, fields: dict[str, Floats], times: Floats) -> None:
-    """Writes fields of (frames, nodes) or (frames, nodes, 2), with their data in an `.h5` file beside `path`."""
+    """Writes fields of (frames, nodes) or (frames, nodes, 2), with their data in NAME.xdmf.h5."""
+    data = path.with_name(f"{path.name}.h5")  # NAME.h5 may well hold the data of the user's input
     root = Element("Xdmf", Version="3.0")
     domain = SubElement(root, "Domain")
     series = SubElement(domain, "Grid", Name="rollout", GridType="Collection", CollectionType="Temporal")
-    with h5py.File(path.with_suffix(".h5"), "w") as store:
+    with h5py.File(data, "w") as store:
 
         def add(parent: Element, name: str, values: np.ndarray) -> None:
             if name not in store:
@@ -53,7 +59,7 @@ def write_xdmf(path: Path, mesh: Mesh, fields: dict[str, Floats], times: Floats)
             kind, dimensions = "Int" if values.dtype.kind in "iu" else "Float", " ".join(map(str, values.shape))
             item = SubElement(parent, "DataItem", DataType=kind, Dimensions=dimensions, Format="HDF")
             item.set("Precision", str(values.itemsize))
-            item.text = f"{path.with_suffix('.h5').name}:/{name}"
+            item.text = f"{data.name}:/{name}"
 
         for frame, time in enumerate(times):
             grid = SubElement(series, "Grid", Name=f"frame {frame}", GridType="Uniform")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,10 +17,11 @@ from .sheet import Sheet
 from .stamps import DAY, MICROSECONDS, STAMP, TIME_OF_DAY
 
 PROBES = 30
-UNITS = ("year", "month", "day", "hour", "minute", "second")
-COUNTER = re.compile(
-    r"(|t|date|datetime|time|timestamp|step|index|idx|id|row|no|year|epoch|seconds?|unnamed: 0)( *[\[(_].*)?"
-)
+UNITS = {"year": "year", "yr": "year", "month": "month", "mo": "month", "day": "day", "dy": "day"}
+UNITS |= {"hour": "hour", "hr": "hour", "minute": "minute", "mn": "minute", "second": "second"}
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+SURELY_TIME = re.compile(r"(date|datetime|time|timestamp|epoch)( *[\[(_].*)?")
+PERHAPS_TIME = re.compile(r"(|t|step|index|idx|id|row|year|seconds?|unnamed: 0)( *[\[(_].*)?")
 
 
 @dataclass
@@ -31,31 +33,50 @@ class Clock:
     cells_at: Callable[[int], dict[int, str]]
     is_calendar: bool = True
     offset: int = 0  # of the last row's wall clock from its moment
+    date_format: str | None = None
 
 
-def find_clock(sheet: Sheet, rows: Sequence[int], mark: str, day_first: bool | None) -> Clock | None:
-    names = [name.strip().lower() for name in sheet.header]
+class Habits(NamedTuple):
+    """What settles the spelling of a table's time where the table itself does not."""
+
+    mark: str
+    day_first: bool | None
+    date_format: str | None  # that of the training data
+
+
+def find_clock(sheet: Sheet, rows: Sequence[int], candidates: Sequence[int], habits: Habits) -> Clock | None:
+    names = {index: sheet.header[index].strip().lower() for index in candidates}
     spread = rows[:: max(1, len(rows) // PROBES)]
-    probes = [[text for text in sheet.column(index, spread) if text] for index in range(len(names))]
+    probes = {index: [text for text in sheet.column(index, spread) if text] for index in names}
 
     def mostly(index: int, test: Callable[[str], object]) -> bool:
         return 2 * sum(bool(test(text)) for text in probes[index]) > len(probes[index])
 
-    # 18.00 is a number too, unless its column's name says otherwise.
+    def formats(index: int) -> list[str]:
+        return stamps.DATE_FORMATS + ([stamps.COMPACT] if "dat" in names[index] else [])
+
+    # 18.00 and 18 are numbers too, unless their column's name says otherwise.
     times = [
         index
-        for index, name in enumerate(names)
-        if mostly(index, TIME_OF_DAY.fullmatch) and (name in ("time", "hour") or not mostly(index, numerals.is_number))
+        for index, name in names.items()
+        if mostly(index, TIME_OF_DAY.fullmatch)
+        and (name in ("time", "hour", "hr") or not mostly(index, numerals.is_number))
     ]
-    for index, name in enumerate(names):
-        formats = stamps.DATE_FORMATS + ([stamps.COMPACT] if "dat" in name else [])
-        if index not in times and mostly(index, partial(_has_date, formats=formats)):
-            has_own_time = any(match and match["hour"] for match in map(STAMP.fullmatch, probes[index]))
-            return _spelt(sheet, rows, index, None if has_own_time or not times else times[0], formats, day_first)
-    if {"year", "month"} <= set(names):
-        return _in_parts(sheet, rows, {unit: names.index(unit) for unit in UNITS if unit in names})
-    if len(names) > 1 and COUNTER.fullmatch(names[0]) and mostly(0, numerals.is_number):
-        return _counted(sheet, rows, mark)
+    times += [index for index, name in names.items() if UNITS.get(name) == "hour" and mostly(index, str.isdecimal)]
+    dates = [
+        index for index in names if index not in times and mostly(index, partial(_has_date, formats=formats(index)))
+    ]
+    if dates:
+        date = max(dates, key=lambda index: len(set(probes[index])))  # another may tell when a sensor was installed
+        has_own_time = any(match and match["hour"] for match in map(STAMP.fullmatch, probes[date]))
+        return _spelt(sheet, rows, date, None if has_own_time or not times else times[0], formats(date), habits)
+    parts = {UNITS[name]: index for index, name in names.items() if name in UNITS}
+    if {"year", "month"} <= parts.keys():
+        return _in_parts(sheet, rows, parts)
+    if times and ":" in probes[times[0]][-1]:
+        return _times_alone(sheet, rows, times[0])
+    if len(sheet.header) > 1 and 0 in names and mostly(0, numerals.is_number):
+        return _counted(sheet, rows, names[0], habits.mark)
     return None
 
 
@@ -64,7 +85,7 @@ def _has_date(text: str, formats: list[str]) -> bool:
 
 
 def _spelt(
-    sheet: Sheet, rows: Sequence[int], column: int, time_column: int | None, formats: list[str], day_first: bool | None
+    sheet: Sheet, rows: Sequence[int], column: int, time_column: int | None, formats: list[str], habits: Habits
 ) -> Clock:
     date_texts = sheet.column(column, rows)
     time_texts = date_texts if time_column is None else sheet.column(time_column, rows)
@@ -73,7 +94,7 @@ def _spelt(
     times, unpadded = [], {"date": False, "hour": False}
     for date_text, time_text in zip(date_texts, time_texts, strict=True):
         stamp = STAMP.fullmatch(date_text)
-        time = stamp if time_column is None else TIME_OF_DAY.fullmatch(time_text)
+        time = stamp if time_column is None else stamps.TIME_OR_HOUR.fullmatch(time_text)
         dates.append(stamp["date"] if stamp and time else None)
         times.append(stamps.time_of_day(time) - stamps.zone_offset(time) if time else 0)
         # Some writers leave out midnight's time, so the example of a spelling is the last that has one.
@@ -82,10 +103,13 @@ def _spelt(
             unpadded["hour"] |= len(time["hour"] or "00") == 1
     distinct = list(dict.fromkeys(filter(None, dates)))
     unpadded["date"] = any(re.search(r"(?<!\d)\d(?!\d)", text) for text in distinct)
-    unwanted = {True: stamps.MONTH_FIRST, False: stamps.DAY_FIRST, None: []}[day_first]
+    unwanted = {True: stamps.MONTH_FIRST, False: stamps.DAY_FIRST, None: []}[habits.day_first]
+    unwanted = unwanted and unwanted + stamps.SHORT_YEAR_FIRST
     likely = stamps.formats_of(distinct[:: max(1, len(distinct) // PROBES)], [f for f in formats if f not in unwanted])
     if not likely:
-        raise UserError(f"The dates of {sheet.name}, such as {distinct[0]}, contradict data.day_first={day_first}.")
+        raise UserError(
+            f"The dates of {sheet.name}, such as {distinct[0]}, contradict data.day_first={habits.day_first}."
+        )
 
     def read(date_format: str) -> list[int | None]:
         days = {text: stamps.day_number(text, date_format) for text in distinct}
@@ -95,7 +119,7 @@ def _spelt(
         ]
 
     readings = {date_format: read(date_format) for date_format in likely}
-    date_format = _most_plausible(readings, f"{sheet.name}: dates such as {distinct[0]}")
+    date_format = _most_plausible(readings, habits.date_format, f"{sheet.name}: dates such as {distinct[0]}")
     offset = stamps.zone_offset(examples[column if time_column is None else time_column])
 
     def cells_at(moment: int) -> dict[int, str]:
@@ -103,15 +127,18 @@ def _spelt(
             index: stamps.respell(match, moment + offset, date_format, unpadded) for index, match in examples.items()
         }
 
-    return Clock(list(examples), readings[date_format], cells_at, offset=offset)
+    return Clock(list(examples), readings[date_format], cells_at, offset=offset, date_format=date_format)
 
 
-def _most_plausible(readings: dict[str, list[int | None]], subject: str) -> str:
-    """The format that reads the most rows and, of those that read as many, spaces them most evenly."""
+def _most_plausible(readings: dict[str, list[int | None]], usual: str | None, subject: str) -> str:
+    """The format that reads the most rows and, of those that read as many, keeps them in order and even."""
     if len(readings) == 1:
         return next(iter(readings))
     known = {name: np.array([moment for moment in moments if moment is not None]) for name, moments in readings.items()}
-    scores = {name: (len(moments), regularity(moments)) for name, moments in known.items()}
+    scores = {
+        name: (len(moments), len(set(np.diff(moments) > 0)) < 2, regularity(moments), name == usual)
+        for name, moments in known.items()
+    }
     best, second = sorted(scores, key=scores.__getitem__, reverse=True)[:2]
     if scores[best] == scores[second] and readings[best] != readings[second]:
         if not np.array_equal(np.diff(known[best]), np.diff(known[second])):
@@ -120,11 +147,31 @@ def _most_plausible(readings: dict[str, list[int | None]], subject: str) -> str:
     return best
 
 
+def _times_alone(sheet: Sheet, rows: Sequence[int], column: int) -> Clock:
+    """A time of day that falls by more than half a day has passed midnight."""
+    matches = [TIME_OF_DAY.fullmatch(text) for text in sheet.column(column, rows)]
+    known = [match for match in matches if match]
+    times = np.array([stamps.time_of_day(match) for match in known])
+    moments = iter((times + DAY * np.cumsum(np.diff(times, prepend=times[0]) < -DAY // 2)).tolist())
+    unpadded = {"date": False, "hour": any(len(match["hour"]) == 1 for match in known)}
+
+    def cells_at(moment: int) -> dict[int, str]:
+        return {column: stamps.respell(known[-1], moment, "", unpadded)}
+
+    return Clock([column], [next(moments) if match else None for match in matches], cells_at, is_calendar=False)
+
+
+def _part(text: str) -> int:
+    return MONTHS.index(text[:3].lower()) + 1 if text[:1].isalpha() else int(float(text))
+
+
 def _in_parts(sheet: Sheet, rows: Sequence[int], columns: dict[str, int]) -> Clock:
+    has_month_names = sheet.column(columns["month"], rows[-1:])[0].isalpha()
+
     def moments() -> Iterator[int | None]:
         for texts in zip(*(sheet.column(index, rows) for index in columns.values()), strict=True):
             try:
-                parts = {"day": 1} | {unit: int(float(text)) for unit, text in zip(columns, texts, strict=True)}
+                parts = {"day": 1} | {unit: _part(text) for unit, text in zip(columns, texts, strict=True)}
                 time = timedelta(
                     hours=parts.get("hour", 0), minutes=parts.get("minute", 0), seconds=parts.get("second", 0)
                 )
@@ -135,17 +182,19 @@ def _in_parts(sheet: Sheet, rows: Sequence[int], columns: dict[str, int]) -> Clo
 
     def cells_at(moment: int) -> dict[int, str]:
         when = datetime(1970, 1, 1) + timedelta(microseconds=moment)
-        return {index: str(getattr(when, unit)) for unit, index in columns.items()}
+        cells = {index: str(getattr(when, unit)) for unit, index in columns.items()}
+        return cells | ({columns["month"]: f"{when:%b}"} if has_month_names else {})
 
     return Clock(list(columns.values()), list(moments()), cells_at)
 
 
-def _counted(sheet: Sheet, rows: Sequence[int], mark: str) -> Clock | None:
-    """A first column that is named like time and rises, such as seconds or pandas' index."""
+def _counted(sheet: Sheet, rows: Sequence[int], name: str, mark: str) -> Clock | None:
+    """A first column of numbers that is named like time, such as seconds or pandas' index."""
     texts = sheet.column(0, rows)
     values = np.array([numerals.parse(text, mark) for text in texts])
     known = values[np.isfinite(values)]
-    if len(known) < 2 or np.mean(np.diff(known) > 0) < 0.9 or len(np.unique(known)) < len(known):
+    is_steady = len(known) > 1 and abs(np.sign(np.diff(known)).mean()) == 1
+    if not SURELY_TIME.fullmatch(name) and not (PERHAPS_TIME.fullmatch(name) and is_steady):
         return None
     style = numerals.Style.of((text for text, value in zip(texts, values, strict=True) if np.isfinite(value)), mark)
     scale = MICROSECONDS if np.abs(known).max() < 1e12 else 1  # milliseconds since 1970 would overflow

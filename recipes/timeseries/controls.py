@@ -34,6 +34,16 @@ class Control(NamedTuple):
     weight: float
 
 
+class _Loader(yaml.BaseLoader):
+    """Leaves every value as text, and does not let a repeated key drop what came before."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):
+            raise yaml.MarkedYAMLError(problem="a key is given twice", problem_mark=node.start_mark)
+        return mapping
+
+
 def autocovariance(complete: Floats, lags: int) -> Floats:
     """Of each column at a row with each column `lag` rows before, (lags, columns, columns), fading to zero."""
     centred, share = complete - complete.mean(0), np.arange(lags) / lags
@@ -48,7 +58,7 @@ def read_controls(path: Path, names: list[str], length: int, floor: Floats) -> l
         raise UserError(f"sample.controls: {path} does not exist.")
     try:
         with path.open("rb") as file:
-            document = _lower_keys(yaml.load(file, yaml.BaseLoader), set(KEYS), str(path))
+            document = _lower_keys(yaml.load(file, _Loader), set(KEYS), str(path))
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     controls = [

@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from .table import Table, read_table, to_table
 
 # Daily weather in Seattle from 2012 to 2015. NOAA's data, in the public domain, as vega-datasets prepared it.
 WEATHER = Path(__file__).with_name("seattle_weather.csv")
+CONSTANT_STD = 1e-12
 USUAL_WINDOW, SHORTEST_WINDOW = 48, 8
 WINDOWS_TO_TRAIN_ON = 4  # how many must fit end to end in the training part, if their length is left to us
 
@@ -26,6 +28,12 @@ class Scaler:
     mean: Floats  # (columns,)
     std: Floats
     lowest: Floats  # in the data's units
+
+    @property
+    def resolution(self) -> Floats:
+        """The size of a change that matters, even in a column that was constant."""
+        size = np.maximum(np.abs(self.mean), 1)
+        return np.where(self.std == CONSTANT_STD * size, size, self.std)
 
     def scaled(self, series: Series) -> Series:
         return Series((series.values - self.mean) / self.std, series.calendar)
@@ -63,7 +71,7 @@ class Parts:
             )
         mean, std = np.nanmean(train, axis=0), np.nanstd(train, axis=0)
         # A constant column is scaled so that it is filled with its constant.
-        std = np.where(std > 1e-12 * np.abs(mean), std, 1e-9 * np.maximum(np.abs(mean), 1))
+        std = np.where(std > 1e-12 * np.abs(mean), std, CONSTANT_STD * np.maximum(np.abs(mean), 1))
         self.scaler = Scaler(mean, std, np.nanmin(train, axis=0))
         self.series = self.scaler.scaled(whole)
         self.digest = hashlib.sha256(whole.values.tobytes() + whole.calendar.tobytes()).hexdigest()
@@ -78,10 +86,10 @@ class Parts:
         return self.series[self.rows[split]]
 
 
-def load_table(config: SeriesDataConfig, wanted: list[str] | None = None) -> Table:
+def load_table(config: SeriesDataConfig, trained: dict[str, Any] | None = None) -> Table:
     if config.path is not None:
-        return read_table(Path(config.path), config, wanted)
-    return read_table(WEATHER, config, wanted) if config.embedded == "weather" else to_table(_sines(), config, wanted)
+        return read_table(Path(config.path), config, trained)
+    return read_table(WEATHER, config, trained) if config.embedded == "weather" else to_table(_sines(), config, trained)
 
 
 def _sines() -> Sheet:

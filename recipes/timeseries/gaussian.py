@@ -14,6 +14,7 @@ MOST_CELLS = 768  # a solve costs the cube of this, so a wider table is cut into
 MOST_WINDOWS = 20_000
 SHRINKAGES = (0.0, 0.003, 0.02, 0.1, 0.3, 0.7)
 REFILLS = 3
+STILL_RIDGE = 1e-8  # all the ridge that a constant column has
 
 
 class Factor(NamedTuple):
@@ -61,6 +62,9 @@ class Gaussian:
             covariance = np.cov(windows[:, :, group].reshape(len(windows), -1).T)
             if shrinkage:
                 covariance += shrinkage * (_smooth_covariance(complete[:, group], window) - covariance)
+            # Nothing is known of a column that never moved. Should it start to, it is taken for a random walk.
+            walk = 1e6 + np.minimum.outer(np.arange(window), np.arange(window))
+            covariance += np.kron(walk, np.diag(ridge[group] == STILL_RIDGE))
             precisions.append(np.linalg.inv(covariance + np.diag(np.tile(ridge[group], window))))
             groups.append((np.arange(window)[:, None] * complete.shape[1] + group).ravel())
         return cls(windows.mean(0), groups, precisions)
@@ -108,7 +112,7 @@ def fit_prior(train: Series, val: Series, window: int) -> tuple[Gaussian, Floats
     rng, gaps = np.random.default_rng(0), np.isnan(train.values)
     complete = interpolate(train.values)
     groups = column_groups(complete, window)
-    ridge = 3e-3 * np.diff(complete, axis=0).var(0) + 1e-8
+    ridge = 3e-3 * np.diff(complete, axis=0).var(0) + STILL_RIDGE
     # Straight lines through long gaps are too smooth, so the gaps are drawn again from each better fit.
     for _ in range(REFILLS if gaps.any() else 0):
         gaussian = Gaussian.fit(complete, window, groups, ridge, 0.02)

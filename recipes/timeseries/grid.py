@@ -57,7 +57,7 @@ def regularity(moments: Ints) -> float:
 
 def _unit(moments: Ints) -> Unit:
     days = (moments // DAY).astype("datetime64[D]")
-    if len(moments) < 3 or len(np.unique(days)) < len(days):
+    if len(moments) < 2 or len(np.unique(days)) < len(days):
         return "plain"
     for unit, anchor in (("months", days), ("month ends", days + 1)):
         day_of_month = (anchor - anchor.astype("datetime64[M]")).astype(int)

@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -36,14 +37,13 @@ def is_number(text: str) -> bool:
     return any(pattern.fullmatch(plain(text)) for pattern in _PATTERNS.values())
 
 
-def marks_shown(cells: Iterable[str]) -> dict[str, int]:
-    """How many cells can be read with only one of the decimal marks; under "?", how many differ by it, as 1,234."""
-    votes = {".": 0, ",": 0, "?": 0}
+def marks_shown(cells: Iterable[str]) -> Counter[str]:
+    """How many cells can be read with only one of the decimal marks; under "?," and "?.", how many with either."""
+    votes: Counter[str] = Counter()
     for text in map(plain, cells):
         if "," in text or "." in text:
             fitting = [mark for mark, pattern in _PATTERNS.items() if pattern.fullmatch(text)]
-            if len(fitting) == 1 or (fitting and "," in text):
-                votes[fitting[0] if len(fitting) == 1 else "?"] += 1
+            votes[("?," if "," in text else "?.") if len(fitting) == 2 else "".join(fitting)] += 1
     return votes
 
 

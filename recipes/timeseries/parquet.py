@@ -61,7 +61,9 @@ def _with_cells(column: pa.Array, texts: list[str | None]) -> pa.Array:
     if all(text is None for text in texts):
         return column
     changes = pa.array(texts, pa.string())
-    if pa.types.is_integer(column.type) and any("." in text for text in filter(None, texts)):
-        column = column.cast(pa.float64())
-    column = column.cast(pa.float64()) if pa.types.is_null(column.type) else column
-    return compute.if_else(changes.is_valid(), changes.cast(column.type), column)
+    if pa.types.is_duration(column.type):
+        changes = changes.cast(pa.int64())
+    try:
+        return compute.if_else(changes.is_valid(), changes.cast(column.type), column)
+    except pa.ArrowException:  # such as 256 for a byte, or any value for a column of nulls
+        return compute.if_else(changes.is_valid(), changes.cast(pa.float64()), column.cast(pa.float64()))

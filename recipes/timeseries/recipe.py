@@ -11,7 +11,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from launcher import Draw, Draws, Loss, Mean, Recipe, UserError, log
+from launcher import Draw, Draws, Loss, Mean, Recipe, UserError
 
 from . import diffusion_ts, residual, sampling
 from .benchmark import Benchmark, summarize
@@ -68,15 +68,8 @@ class SeriesRecipe(Recipe[SeriesConfig]):
         return {"the table": self.parts.digest, "its parts": str(self.parts.rows), "the window": str(self.parts.window)}
 
     def measure(self) -> dict[str, Any]:
-        table, scaler = self.parts.table, self.parts.scaler
-        return {
-            "columns": table.names,
-            "window": self.parts.window,
-            "step": table.grid and table.grid.describe(),
-            "separator": table.sheet.separator,
-            "decimal_mark": table.styles[0].mark,
-            **{name: values.tolist() for name, values in vars(scaler).items()},
-        }
+        scaler = {name: values.tolist() for name, values in vars(self.parts.scaler).items()}
+        return {**self.parts.table.facts(), "window": self.parts.window, **scaler}
 
     def build_model(self) -> Model:
         kind = ResidualModel if self.config.model.name == "residual" else DiffusionTS
@@ -140,10 +133,7 @@ class SeriesRecipe(Recipe[SeriesConfig]):
             covariance = self.fitted["autocovariance"]
             sampling.generate(filler, self.scaler, covariance, self.facts, config.sample, output, config.seed)
             return
-        columns = self.facts["columns"]
-        table = load_table(config.data, columns) if source is None else read_table(source, config.data, columns)
-        if table.grid and len(table.values) > 1 and self.facts["step"] not in (None, table.grid.describe()):
-            log.warning(f"Rows are {table.grid.describe()} apart, and were {self.facts['step']} apart in training.")
+        table = load_table(config.data, self.facts) if source is None else read_table(source, config.data, self.facts)
         sampling.fill_table(filler, self.scaler, table, config.sample, output, np.random.default_rng(config.seed))
 
     def filler(self, model: Model) -> Filler:

@@ -29,6 +29,8 @@ def fill_table(
     horizon = (config.horizon or filler.sampler.window // 2) if config.task == "forecast" else 0
     copies = config.draws if config.keep_draws else 1
     _require_room((len(table.values) + horizon) * len(table.names) * copies, "sample.horizon or sample.draws")
+    if horizon and table.clock is None and len(table.indices) < len(table.sheet.header):
+        log.warning(f"No time was recognised in {table.sheet.name}, so only the series' columns go on in new rows.")
     given, is_picture = table.series(horizon), output.suffix.lower() == ".png"
     floor = scaler.floor(given.values)
     filler, scaled = replace(filler, floor=(floor - scaler.mean) / scaler.std), scaler.scaled(given)
@@ -43,7 +45,7 @@ def fill_table(
         ).savefig(output)
         output = output.with_suffix(".csv")  # of the tables beside it
 
-    layout = Layout(table, config.add_rows, horizon, scaler.std)
+    layout = Layout(table, config.add_rows, horizon, scaler.resolution)
     if not is_picture:
         layout.write(output, layout.filled(filled))
     beside = {"lower": layout.filled(lower), "upper": layout.filled(upper)} if config.intervals else {}
@@ -78,7 +80,9 @@ def generate(
         return filler.generate(min(SERIES_PER_JOB, config.count - first), length, seed, first)
 
     free = scaler.unscaled(np.concatenate(share(draw, range(0, config.count, SERIES_PER_JOB), "Generating")), floor)
-    values = steer(free, controls, covariance * np.outer(scaler.std, scaler.std), floor)
+    covariance = covariance * np.outer(scaler.std, scaler.std)
+    covariance[0] += np.diag(1e-9 * scaler.resolution**2)  # so that even a constant column can be steered
+    values = steer(free, controls, covariance, floor)
     if output.suffix.lower() == ".png":
         from .plots import draw_generated
 
@@ -86,7 +90,7 @@ def generate(
         return
     anchors = {(one.rows[0], one.column): one.mean for one in controls if len(one.rows) == 1 and one.weight == 1}
     sheet = Sheet("generated.tsv" if facts["separator"] == "\t" else "generated.csv", names, [], facts["separator"])
-    write_generated(output, sheet, facts["decimal_mark"], values, scaler.std, anchors)
+    write_generated(output, sheet, facts["decimal_mark"], values, scaler.resolution, anchors)
 
 
 def _require_room(cells: int, keys: str) -> None:

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from charset_normalizer import from_bytes
 
 from launcher import UserError
@@ -104,6 +105,7 @@ def read_sheet(path: Path) -> Sheet:
         raise UserError(f"{path} is not a text table. Save it as CSV, TSV or Parquet.")
     encoding = "utf-8-sig" if text.startswith("\ufeff") else match.encoding
     lines = io.StringIO(text.removeprefix("\ufeff"), newline="").readlines()
+    csv.field_size_limit(MOST_BYTES)
     separator = _separator(lines, path)
     sources, rows = _records(lines, separator, path)
     start, has_header = _find_header(rows, path)
@@ -119,35 +121,29 @@ def read_sheet(path: Path) -> Sheet:
 
 
 def _records(lines: list[str], separator: str, path: Path) -> tuple[list[str], list[list[str]]]:
-    reader, sources, rows, used = csv.reader(lines, delimiter=separator, strict=True), [], [], 0
-    try:
-        for cells in reader:
-            sources.append("".join(lines[used : reader.line_num]))
-            rows.append(cells)
-            used = reader.line_num
-    except csv.Error as error:
-        raise UserError(
-            f"{path} line {used + 1} has a quote that does not close at the end of a cell: {error}"
-        ) from None
+    reader, sources, rows, used = csv.reader(lines, delimiter=separator), [], [], 0
+    for cells in reader:
+        sources.append("".join(lines[used : reader.line_num]))
+        if any("\n" in cell or "\r" in cell for cell in cells) and sources[-1].count('"') % 2:
+            raise UserError(f"{path} line {used + 1} has a quote that does not close.")
+        rows.append(cells)
+        used = reader.line_num
     return sources, rows
 
 
 def _separator(lines: list[str], path: Path) -> str:
+    """The one that splits the most lines, so also the header, which a comma in numbers or in text does not."""
     sample = [line for line in lines[:SAMPLE_ROWS] if line.strip()]
     if len(sample) < 2:
         raise UserError(f"{path} has no rows under its header.")
-    for separator in SEPARATORS:
-        widths = [len(cells) for cells in csv.reader(sample, delimiter=separator)]
-        if sum(width > 1 for width in widths) > len(widths) / 2:
-            is_one_column = widths[0] == 1 and all(is_number(line.strip()) for line in sample[1:] if separator in line)
-            return ";" if is_one_column else separator  # its commas are decimal marks
-    return (
-        "\t"
-        if path.suffix.lower() == ".tsv"
-        else ";"
-        if any("," in line and '"' not in line for line in sample)
-        else ","
-    )
+    is_split = {one: [len(cells) > 1 for cells in csv.reader(sample, delimiter=one)] for one in SEPARATORS}
+    separator = max(SEPARATORS, key=lambda one: np.mean(is_split[one]))
+    has_decimal_commas = not is_split[","][0] and all(is_number(line.strip()) for line in sample[1:] if "," in line)
+    if np.mean(is_split[separator]) > 0.5 and not (separator == "," and has_decimal_commas):
+        return separator
+    if all(len(line.split()) > 1 for line in sample):
+        raise UserError(f"{path} seems to be separated by spaces. Save it with commas, semicolons or tabs.")
+    return "\t" if path.suffix.lower() == ".tsv" else ";" if any(is_split[","]) else ","
 
 
 def _find_header(rows: list[list[str]], path: Path) -> tuple[int, bool]:
@@ -159,8 +155,10 @@ def _find_header(rows: list[list[str]], path: Path) -> tuple[int, bool]:
     usual = Counter(filter(None, extents)).most_common(1)[0][0]
     full = [row for row, cells in enumerate(sample) if extents[row] >= usual and 2 * sum(map(bool, cells)) >= usual]
     is_data = [any(map(_is_value, cells)) for cells in sample]
-    body = next((row for row in range(len(sample)) if all(is_data[row : row + 3])), len(sample))
+    body = next((row for row in range(len(sample)) if all(is_data[row : row + (3 if usual > 1 else 1)])), len(sample))
     worded = [row for row in full if row < body and not is_data[row] and any(_words(sample[row]))]
+    # Names differ from each other, where a row of ERR, ERR does not.
+    worded = [row for row in worded if len({*sample[row]} - {""}) > 1] or worded
     if worded:
         start = worded[-1]
         while usual > 1 and start - 1 in worded:  # a row of units may lie under the names

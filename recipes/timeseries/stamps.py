@@ -10,12 +10,14 @@ MICROSECONDS = 1_000_000
 DAY = 86_400 * MICROSECONDS
 EPOCH = date(1970, 1, 1)
 
-TIME = (
-    r"(?P<hour>\d{1,2})(?P<colon>[:.])(?P<minute>\d\d)(?:(?P=colon)(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
-    r"\s*(?P<half>[AaPp][Mm])?\s*(?P<zone>Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?"
+_HOUR = r"(?P<hour>\d{1,2})"
+_AFTER_HOUR = (
+    r"(?P<colon>[:.])(?P<minute>\d\d)(?:(?P=colon)(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
+    r"\s*(?P<half>[AaPp][Mm])?\s*(?P<zone>Z|UTC|[A-Z]{2,3}T|[+-]\d\d(?::?\d\d)?)?"
 )
-STAMP = re.compile(rf"(?P<date>.{{6,}}?)(?:(?:T|,?\s+){TIME})?")
-TIME_OF_DAY = re.compile(TIME)
+STAMP = re.compile(rf"(?P<date>.{{6,}}?)(?:(?:T|,?\s+){_HOUR}{_AFTER_HOUR})?")
+TIME_OF_DAY = re.compile(_HOUR + _AFTER_HOUR)
+TIME_OR_HOUR = re.compile(f"{_HOUR}(?:{_AFTER_HOUR})?")
 
 _YEAR_FIRST = [f"%Y{mark}%m{mark}%d" for mark in "-/."] + ["%Y-%m", "%Y/%m"]
 _NAMED = [
@@ -25,7 +27,8 @@ _NAMED = [
 ]
 DAY_FIRST = [f"%d{mark}%m{mark}{year}" for year in ("%Y", "%y") for mark in "/.-"]
 MONTH_FIRST = [f"%m{mark}%d{mark}{year}" for year in ("%Y", "%y") for mark in "/-"]
-DATE_FORMATS = _YEAR_FIRST + DAY_FIRST + MONTH_FIRST + _NAMED
+SHORT_YEAR_FIRST = ["%y-%m-%d", "%y/%m/%d"]
+DATE_FORMATS = _YEAR_FIRST + DAY_FIRST + MONTH_FIRST + SHORT_YEAR_FIRST + _NAMED + ["%b-%y"]
 COMPACT = "%Y%m%d"  # also a number, so only a column's name can tell
 
 
@@ -57,7 +60,7 @@ def time_of_day(match: re.Match[str]) -> int:
     hour = int(match["hour"])
     if match["half"]:
         hour = hour % 12 + 12 * (match["half"].lower() == "pm")
-    seconds = (hour * 60 + int(match["minute"])) * 60 + int(match["second"] or 0)
+    seconds = (hour * 60 + int(match["minute"] or 0)) * 60 + int(match["second"] or 0)
     return seconds * MICROSECONDS + int((match["fraction"] or "").ljust(6, "0")[:6])
 
 

@@ -2,10 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +15,7 @@ from numpy.typing import NDArray
 from launcher import UserError, log
 
 from . import numerals
-from .clock import Clock, find_clock
+from .clock import Clock, Habits, find_clock
 from .config import SeriesDataConfig
 from .grid import Grid
 from .numerals import USUAL_MARKERS, Style
@@ -24,6 +26,7 @@ MOST_COLUMNS = 256
 MOST_CELLS = 20_000_000
 MOST_SLOTS_PER_ROW = 20
 MOST_MARKERS = 10  # kinds of them with a digit, in a column; more would be numbers in a spelling that we cannot read
+TOTALS = ("total", "totals", "sum", "mean", "average")
 LARGE_CODES = (99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 99999, 32767, 1e20, 1e30)
 SENTINELS = {-1, -9, -99, -100, -200, -32768, 65535, *LARGE_CODES, *(-value for value in LARGE_CODES)}
 
@@ -39,6 +42,15 @@ class Table:
     clock: Clock | None
     grid: Grid | None
 
+    def facts(self) -> dict[str, Any]:
+        return {
+            "columns": self.names,
+            "step": self.grid and [self.grid.unit, self.grid.step],
+            "date_format": self.clock and self.clock.date_format,
+            "separator": self.sheet.separator,
+            "decimal_mark": self.styles[0].mark,
+        }
+
     def series(self, extra_rows: int = 0) -> Series:
         values = np.pad(self.values, ((0, extra_rows), (0, 0)), constant_values=np.nan)
         if self.clock is None or self.grid is None or not self.clock.is_calendar:
@@ -48,12 +60,12 @@ class Table:
         )
 
 
-def read_table(path: Path, config: SeriesDataConfig, wanted: Sequence[str] | None = None) -> Table:
-    """With the `wanted` columns, in that order, or with all that hold numbers."""
-    return to_table(read_sheet(path), config, wanted)
+def read_table(path: Path, config: SeriesDataConfig, trained: Mapping[str, Any] | None = None) -> Table:
+    """With all columns that hold numbers, or with those in the `facts` of the table that a model was `trained` on."""
+    return to_table(read_sheet(path), config, trained)
 
 
-def to_table(sheet: Sheet, config: SeriesDataConfig, wanted: Sequence[str] | None = None) -> Table:
+def to_table(sheet: Sheet, config: SeriesDataConfig, trained: Mapping[str, Any] | None = None) -> Table:
     names = unique_names(sheet.header)
     if len(names) * len(sheet.rows) > MOST_CELLS:
         raise UserError(f"{sheet.name} has more than {MOST_CELLS:,} cells. Cut it into parts.")
@@ -61,19 +73,26 @@ def to_table(sheet: Sheet, config: SeriesDataConfig, wanted: Sequence[str] | Non
     if not filled:
         raise UserError(f"{sheet.name} has no rows under its header.")
     mark = _decimal_mark(sheet, filled, config)
-    clock = find_clock(sheet, filled, mark, config.day_first)
-    rows, grid = _undated_rows(sheet, filled) if clock is None else _dated_rows(sheet, filled, clock), None
-    if clock is not None:
-        rows, grid = _on_grid(sheet, rows, dict(zip(filled, clock.moments, strict=True)), clock)
-    slots = np.arange(len(rows)) if grid is None else grid.slots
-    if wanted is None:
-        ignored = [locate(name, names, f"data.ignore: {sheet.name}") for name in config.ignore]
-        candidates = [index for index in range(len(names)) if index not in ignored + (clock.columns if clock else [])]
+    if trained is None:
+        taken = [locate(name, names, f"data.ignore: {sheet.name}") for name in config.ignore]
     else:
-        candidates = [locate(name, names, f"The model was trained with other columns: {sheet.name}") for name in wanted]
+        taken = [locate(name, names, f"Unlike the training data, {sheet.name}") for name in trained["columns"]]
+    others = [index for index in range(len(names)) if index not in taken]
+    clock = find_clock(
+        sheet, filled, others, Habits(mark, config.day_first, trained["date_format"] if trained else None)
+    )
+    if clock is None:
+        rows, grid = _undated_rows(sheet, filled), None
+    else:
+        rows, grid = _on_grid(
+            sheet, _dated_rows(sheet, filled, clock), dict(zip(filled, clock.moments, strict=True)), clock
+        )
+        grid = _beside_training(grid, trained["step"]) if trained and trained["step"] else grid
+    slots = np.arange(len(rows)) if grid is None else grid.slots
+    candidates = taken if trained else [index for index in others if clock is None or index not in clock.columns]
     found = {}
     for index in candidates:
-        if column := _read_column(sheet, index, rows, mark, config, is_required=wanted is not None):
+        if column := _read_column(sheet, index, rows, mark, config, is_required=trained is not None):
             found[index] = column
     if not found or len(found) > MOST_COLUMNS:
         raise UserError(f"{sheet.name} has {len(found)} columns of numbers, and needs 1 to {MOST_COLUMNS}.")
@@ -105,26 +124,49 @@ def _decimal_mark(sheet: Sheet, rows: list[int], config: SeriesDataConfig) -> st
     if config.decimal:
         return "." if config.decimal == "point" else ","
     votes = numerals.marks_shown(cell.strip() for row in rows[:: 1 + len(rows) // 2000] for cell in sheet.rows[row])
-    if votes["?"] and not votes["."] + votes[","] and sheet.separator != ",":
-        raise UserError(f"{sheet.name} has numbers like 1,234. Set data.decimal=comma, or point if that is a thousand.")
+    for doubtful, is_likely in (("?,", sheet.separator != ","), ("?.", sheet.separator == ";")):
+        if votes[doubtful] and is_likely and not votes["."] + votes[","]:
+            raise UserError(
+                f"{sheet.name} has numbers like 1{doubtful[1]}234, which may be a thousand or about one. "
+                "Name the decimal mark with data.decimal=point or comma."
+            )
     return "," if votes[","] > votes["."] else "."
 
 
 def _undated_rows(sheet: Sheet, filled: list[int]) -> list[int]:
-    """With no time to say otherwise, a row of empty cells is a gap; a blank line is one only if it could be a cell."""
+    """With no time to say otherwise, a row of empty cells is a gap, and so is a blank line of a single column."""
+    if sheet.arrow is not None:
+        return list(range(len(sheet.rows)))
+    width = len(sheet.header)
+    probed = (sheet.column(index, filled[:: 1 + len(filled) // 200]) for index in range(width))
+    numeric = [index for index, texts in enumerate(probed) if any(map(numerals.is_number, texts))]
 
-    def is_reading(row: int) -> bool:
-        cells = [cell.strip() for cell in sheet.rows[row]]
-        return any(map(numerals.is_number, cells)) or all(cell.lower() in USUAL_MARKERS for cell in cells)
+    def is_remark(row: int) -> bool:
+        """Units above the readings, or a note or a total under them."""
+        cells = [cell.strip().lower() for cell in sheet.rows[row]]
+        words = {cells[index] for index in numeric if index < len(cells)} - USUAL_MARKERS
+        is_apart = len(cells) < width or not any(sheet.rows[row - 1]) or len(words) > 1 or " " in cells[0]
+        return cells[0] in TOTALS or (is_apart and bool(words) and not any(map(numerals.is_number, cells)))
 
-    first = next((row for row in range(filled[-1] + 1) if sheet.rows[row] and is_reading(row)), 0)
-    is_single = len(sheet.header) == 1
-    end = len(sheet.rows) if sheet.arrow is not None else filled[-1] + 1
-    while is_single and end < len(sheet.rows) and sheet.rows[end]:  # pandas writes such a gap as ""
-        end += 1
-    return [
-        row for row in range(first, end) if is_single or len(sheet.rows[row]) > 1 or "".join(sheet.rows[row]).strip()
-    ]
+    first = filled[0] + 1 if is_remark(filled[0]) else 0
+    last = next((row for row in reversed(filled) if not is_remark(row)), filled[-1])
+    rows = [row for row in range(first, last + 1) if width == 1 or len(sheet.rows[row]) > 1 or any(sheet.rows[row])]
+    # Spreadsheets leave empty rows under a table, and pandas writes a gap in the same way.
+    trailing = list(
+        takewhile(lambda row: sheet.rows[row] and not any(sheet.rows[row]), range(last + 1, len(sheet.rows)))
+    )
+    if width == 1 or len(rows) > len(filled):
+        return rows + trailing
+    if trailing:
+        log.warning(f"{sheet.name} ends in {len(trailing)} empty rows, which pass through. A forecast would fill them.")
+    return rows
+
+
+def _beside_training(grid: Grid, trained_step: list[Any]) -> Grid:
+    usual = replace(grid, unit=trained_step[0], step=trained_step[1])
+    if len(grid.slots) > 1 and usual.describe() != grid.describe():
+        log.warning(f"Rows are {grid.describe()} apart, and were {usual.describe()} apart in training.")
+    return grid if len(grid.slots) > 1 else usual
 
 
 def _dated_rows(sheet: Sheet, filled: list[int], clock: Clock) -> list[int]:
@@ -174,7 +216,7 @@ def _read_column(
     unusual = {text: count for text, count in markers.items() if text.lower() not in USUAL_MARKERS | {*config.missing}}
     values = np.array([parsed[text] for text in texts])
     numbers = [text for text, value in parsed.items() if not math.isnan(value)]
-    is_numeric = np.isfinite(values).sum() > sum(unusual.values()) or len(numbers) > 3 * len(unusual)
+    is_numeric = np.isfinite(values).sum() > sum(unusual.values()) or len(numbers) > len(unusual)
     if not is_required and not is_numeric:
         return None
     misspelt = [text for text in unusual if numerals.is_number(text)]
@@ -193,6 +235,8 @@ def _read_column(
     if not is_required and np.isnan(values).all():
         return None
     _warn_of_sentinels(name, values[np.isfinite(values)])
+    if sheet.arrow is not None and str(sheet.arrow.schema.types[index]) in ("float", "double"):
+        return values, Style(mark)
     return values, Style.of((text for text in numbers if parsed[text] not in listed), mark)
 
 

@@ -46,8 +46,9 @@ def test_train_never_overwrites_a_run(cli):
 
 def test_one_command_starts_a_run_or_continues_it(cli):
     cli(*TRAIN, "whole")
-    for stop in (4, 7, 12, 12):
+    for stop in (4, 7, 7, 12, 12):
         cli(*TRAIN, "parts", "--resume", f"train.stop_at={stop}")
+        assert saved_steps("parts")[-1] == stop
     assert_same_bits("whole", "parts")
 
 

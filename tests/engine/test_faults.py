@@ -182,7 +182,7 @@ def test_many_skips_in_a_row_stop_the_run_and_name_the_examples(cli, monkeypatch
     assert saved_steps("run")[-1] == 5
 
 
-@pytest.mark.parametrize(("fault", "saved"), [("raise:6", 5), ("raise-in-eval:8", 8)])
+@pytest.mark.parametrize(("fault", "saved"), [("raise:6", 5), ("raise-in-eval:8", 8), ("raise-in-eval:12", 12)])
 def test_an_exception_saves_the_last_whole_step(cli, monkeypatch, capsys, fault, saved):
     settings = ["model.batch_norm=true", "train.accumulate=2"]
     cli(*TRAIN, "whole", *settings)

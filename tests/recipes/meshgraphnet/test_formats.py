@@ -245,3 +245,27 @@ def test_a_fenics_checkpoint_has_its_parabolic_inflow():
     inlet = found.node_type == NodeType.INFLOW
     y = found.points[inlet, 1] + 0.2
     np.testing.assert_allclose(found.velocity[0, inlet, 0], 6 * y * (0.41 - y) / 0.41**2, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["case1.{}.vtu".format, "f_{}_re100.vtu".format, lambda n: f"t={n / 20:g}.vtu"])
+def test_frames_by_other_ways_of_numbering(name):
+    for frame in range(12):
+        write_frame(Path("frames", name(frame)), flow(), {"U": in_space(flow().velocity[frame])})
+    np.testing.assert_array_equal(read_trajectory(Path("frames")).velocity, flow().velocity)
+
+
+def test_a_series_with_listed_times_and_one_whose_mesh_moves():
+    def series(heights, times):
+        frames = "".join(
+            f"""<Grid><Topology TopologyType="Triangle"><DataItem Dimensions="4 3">0 1 4 1 2 4 2 3 4 3 0 4</DataItem>
+            </Topology><Geometry GeometryType="XY"><DataItem Dimensions="5 2">0 0 2 0 2 2 0 2 1 {height}</DataItem>
+            </Geometry><Attribute Name="u"><DataItem Dimensions="5 2">{"1 " * 10}</DataItem></Attribute></Grid>"""
+            for height in heights
+        )
+        listed = f'<Time TimeType="List"><DataItem Dimensions="2">{times}</DataItem></Time>'
+        Path("series.xdmf").write_text(f"<Xdmf><Domain><Grid>{listed}{frames}</Grid></Domain></Xdmf>")
+        return read_trajectory(Path("series.xdmf"))
+
+    assert series([1, 1], "0.5 0.75").dt == 0.25
+    with pytest.raises(UserError, match="mesh changes"):
+        series([1, 1.5], "0 1")

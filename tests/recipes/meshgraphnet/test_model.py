@@ -99,3 +99,12 @@ def test_the_wake_of_a_travelling_wave_and_of_a_drift():
     assert wake == (pytest.approx(0.037, rel=0.01), pytest.approx(0.3**2 / 4, rel=0.03), True)
     drift = np.stack([np.ones((200, 50)), np.exp(-time / 80) + 0 * x], axis=-1)
     assert not measure_wake(drift, np.ones(50)).sheds
+
+
+def test_a_transformed_geometry_equals_one_built_anew():
+    trajectory, rng = flow(), np.random.default_rng(0)
+    mesh = replace(trajectory.mesh(), points=trajectory.points + rng.uniform(-1e-3, 1e-3, trajectory.points.shape))
+    matrix = 0.7 * np.array([[0.8, 0.6], [0.6, -0.8]])
+    quick = Geometry(mesh, "physics", TYPES).transformed(matrix)
+    anew = Geometry(replace(mesh, points=mesh.points @ matrix), "physics", TYPES)
+    torch.testing.assert_close(*(geometry.graph(trajectory.velocity[1]) for geometry in (quick, anew)))

@@ -132,11 +132,13 @@ def test_trajectory_start_and_steps_count_from_zero(cli, run):
 
 def test_every_output_comes_from_one_rollout(cli, run, monkeypatch):
     write_frames("frames", flow(1, 5))
+    Path("out").mkdir()
+    Path("out/a & b.h5").write_text("the user's")
     rollouts, roll_out = [], sampling.roll_out
     monkeypatch.setattr(sampling, "roll_out", lambda *arguments: rollouts.append(1) or roll_out(*arguments))
     for suffix in (".npz", ".xdmf", ".PNG", ".gif"):
         cli("sample", run, "--input", "frames", "--output", f"out/a & b{suffix}", "sample.steps=6")
-    assert len(rollouts) == 4
+    assert (len(rollouts), Path("out/a & b.h5").read_text()) == (4, "the user's")
     velocity = np.load("out/a & b.npz")["velocity"]
     np.testing.assert_array_equal(read_trajectory(Path("out/a & b.xdmf")).velocity, velocity)
     with meshio.xdmf.TimeSeriesReader("out/a & b.xdmf") as series:

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -7,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.interpolate import LinearNDInterpolator
 
+from launcher_recipes.meshgraphnet.augmentation import Symmetry, between_frames
 from launcher_recipes.meshgraphnet.config import EmbeddedConfig
-from launcher_recipes.meshgraphnet.embedded import embedded_split
+from launcher_recipes.meshgraphnet.embedded import DT, VISCOSITY, embedded_split
 from launcher_recipes.meshgraphnet.mesh import NodeType, check_mesh, edges_of
 from launcher_recipes.meshgraphnet.mesher import Channel, mesh_channel
 from launcher_recipes.meshgraphnet.solver import Solver, parabolic_inflow
@@ -53,3 +55,13 @@ def test_no_geometry_is_in_two_splits():
     config = EmbeddedConfig(train=3, val=2, test=2, frames=2, spacing=0.08)
     meshes = [one.mesh_digest for split in ("train", "val", "test") for one in embedded_split(config, split)]
     assert len(set(meshes)) == 7
+
+
+def test_an_augmented_flow_is_what_the_solver_gives_on_the_augmented_mesh():
+    trajectory, symmetry = flow(), Symmetry(np.array([[0.8, 0.6], [0.6, -0.8]]), pace=1.5)
+    solver = Solver(replace(trajectory.mesh(), points=trajectory.points @ symmetry.on_points))
+    start, solved = islice(solver.frames(trajectory.velocity[6] @ symmetry.on_velocity, VISCOSITY, DT), 2)
+    velocity = between_frames(trajectory.velocity, 7.5) @ symmetry.on_velocity
+    pressure = symmetry.pace * between_frames(trajectory.pressure, 7.5)
+    assert np.linalg.norm(solved.velocity - velocity) < 0.15 * np.linalg.norm(start.velocity - velocity)
+    assert np.linalg.norm(solved.pressure - pressure) < 0.1 * np.linalg.norm(pressure)

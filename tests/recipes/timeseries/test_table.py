@@ -110,6 +110,9 @@ def test_only_gaps_change_and_all_else_comes_back_to_the_byte(rows, separator, n
         ["2024-03-31 01:00+01:00", "2024-03-31 03:00+02:00", "2024-03-31 04:00+02:00", "2024-03-31 05:00+02:00"],
         ["01/13/2024 10:30 AM", "01/13/2024 11:00 AM", "01/13/2024 11:30 AM", "01/13/2024 12:00 PM"],
         ["29-Dec-2023", "30-Dec-2023", "31-Dec-2023", "01-Jan-2024"],
+        ["24-01-30", "24-01-31", "24-02-01", "24-02-02"],
+        ["Oct-23", "Nov-23", "Dec-23", "Jan-24"],
+        ["2024-01-13 22:00 CET", "2024-01-13 23:00 CET", "2024-01-14 00:00 CET"],
         ["2023-10", "2023-11", "2023-12", "2024-01"],
         ["2023-11-30", "2023-12-31", "2024-01-31", "2024-02-29"],
         ["01/11/2023", "01/12/2023", "01/01/2024", "01/02/2024"],
@@ -128,6 +131,13 @@ def test_dates_go_on_in_their_own_spelling(stamps):
     [
         ("Date;Time;x\n13/03/2004;22.00.00;2,6\n13/03/2004;23.00.00;2\n", "14/03/2004;00.00.00;7,0"),
         ("year,month,day,hour,x\n2023,12,31,22,1\n2023,12,31,23,2\n", "2024,1,1,0,7"),
+        ("date,hour,x\n2024-01-01,9,1\n2024-01-01,10,2\n", "2024-01-01,11,7"),
+        ("YEAR,MO,DY,x\n2024,12,30,1\n2024,12,31,2\n", "2025,1,1,7"),
+        ("Year,Month,x\n2024,Nov,1\n2024,Dec,2\n", "2025,Jan,7"),
+        ("time,x\n23:00:00,1\n23:30:00,2\n00:00:00,3\n", "00:30:00,7"),
+        ("timestamp,x\n1700000120,1\n1700000060,2\n", "1700000180,7"),
+        ("installed,date,x\n2020-01-01,2024-01-13,1\n2020-01-01,2024-01-14,2\n", ",2024-01-15,7"),
+        ('date,x,tags\n2024-01-13,1,"a|b"\n2024-01-14,2,c|d\n', "2024-01-15,7,"),
         ("time [s],x\n0.5,1\n1.0,2\n", "1.5,7"),
         ("Date,x\n45319.25,1\n45320.25,2\n", "45321.25,7"),
         (",x\n0,1\n1,2\n", "2,7"),
@@ -153,6 +163,7 @@ def test_any_even_clock_goes_on(start, seconds):
         ('x\n""\n2\n3\n""\n', [NAN, 2, 3, NAN]),
         ("My sensor\nx\n1\nNaN\n0\n", [1, NAN, 0]),
         ("x\n1,5\n2\n3,25\n", [1.5, 2, 3.25]),
+        ("x\n\n1\nERR\n3\n\nSource: us\n", [NAN, 1, NAN, 3]),
         ("1\n2\n3\n", [1, 2, 3]),
         ('x\n"1,234.5"\n2\n3\n', [1234.5, 2, 3]),
     ],
@@ -161,8 +172,29 @@ def test_one_column_alone(content, values):
     np.testing.assert_array_equal(read(content).values, np.array(values)[:, None])
 
 
-def test_without_dates_a_row_of_empty_cells_is_a_gap():
-    np.testing.assert_array_equal(read("a,b\n1,2\n,\n\n3,4\n,\n").values, [[1, 2], [NAN, NAN], [3, 4]])
+@pytest.mark.parametrize(
+    ("content", "first_column"),
+    [
+        ("a,b\n1,2\n,\n\n3,4\n,\n", [1, NAN, 3, NAN]),
+        ("a,b\n1,2\n3,4\n,\n,\n", [1, 3]),
+        ("a,b\n1,2\nERR,ERR\n3,4\n5,6\nERR,ERR\n", [1, NAN, 3, 5, NAN]),
+        ("a,b\nkW,V\n1,2\n3,4\n\nSource: us\n", [1, 3]),
+        ("site,a\nx,\nx,2\nx,4\nTotal,6\n", [NAN, 2, 4]),
+        ('"Station 5" export\na,b\n1,2\n3,4\n', [1, 3]),
+    ],
+)
+def test_which_rows_of_an_undated_table_are_readings(content, first_column):
+    np.testing.assert_array_equal(read(content).values[:, 0], first_column)
+
+
+def test_an_input_is_read_in_the_light_of_the_training_table():
+    def reread(training, content):
+        facts = read(training).facts()
+        Path("input.csv").write_text(content)
+        return written(read_table(Path("input.csv"), SeriesDataConfig(), facts), horizon=1).decode().splitlines()[-1]
+
+    assert reread("date,x\n01/13/2024,1\n01/14/2024,2\n", "date,x\n03/04/2024,1\n") == "03/05/2024,7"
+    assert reread("T,rh\n5,1\n3,2\n4,2\n", "T,rh\n1,1\n,2\n3,2\n") == "7,7"
 
 
 def test_absent_timestamps_are_gaps_and_become_rows_on_request():
@@ -198,6 +230,9 @@ def test_markers_are_named_sentinels_warned_of_and_zero_is_a_value(capsys):
         (CLEAN.replace("-3.25", '"-3,25"').replace(",4,", ",4.5,"), "line 4: '-3,25'"),
         (CLEAN.replace(",4,1", ",4,1,9"), "line 5 has more cells"),
         (CLEAN.replace(",4,", ',"4,'), "line 5 has a quote"),
+        ("a;b\n742;5\n1.252;6\n", "data.decimal"),
+        ("a b\n1 100\n2 200\n", "spaces"),
+        ("timestamp,x\n60,1\n120,2\n120,3\n", "the same time, 120"),
         ("a\tb\n1,234\t5\n2,345\t6\n", "data.decimal"),
         ("date,x\n01/01/2024,1\n01/02/2024,2\n01/03/2024,3\n", "data.day_first"),
     ],

@@ -191,6 +191,7 @@ segments:
         ("anchors: [{row: 1, column: level, value: 1, weight: 2}]", "weight"),
         ("anchors: [{row: 1, column: level, value: nan}]", "must be of the form"),
         ("segments: [{rows: [1, 2], column: level, sum: 1, mean: 1}]", "must be of the form"),
+        ("anchors: []\nanchors: []", "twice"),
         ("anchor: []", "'anchor'"),
         ("anchors: [", "not valid YAML"),
     ],
@@ -238,11 +239,18 @@ def test_a_hundred_rows_of_one_column_are_enough_and_a_dozen_are_not(cli):
     assert not Path("runs").exists()
 
 
-def test_a_constant_column_is_filled_with_its_constant(cli):
+def test_a_constant_column_stays_constant_until_it_moves(cli):
     Path("in.csv").write_text("x,fixed\n" + "\n".join(f"{row % 5},{'' if row % 7 == 3 else 2.5}" for row in range(99)))
     cli(*TINY, "--run-dir", "run", "data.path=in.csv", "train.steps=3")
     cli("sample", "run", "--output", "out.csv")
     assert {row[1] for row in cells("out.csv")[1:]} == {"2.5"}
+    Path("moved.csv").write_text("x,fixed\n1,3.6\n2,\n3,4.0\n")
+    cli("sample", "run", "--input", "moved.csv", "--output", "out.csv")
+    assert float(cells("out.csv")[2][1]) == pytest.approx(3.8, abs=0.11)
+    Path("controls.yaml").write_text("anchors: [{row: 1, column: fixed, value: 3}]")
+    cli("sample", "run", *CONTROL, "--output", "out.csv")
+    assert [float(row[2]) for row in cells("out.csv")[1:4]] == pytest.approx([2.5, 3, 2.5], abs=0.01)
+    assert "overwrite" in cli("sample", "run", "--output", "in.csv", status=2).err
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="the public files are not beside the checkout")
