@@ -13,6 +13,8 @@ from .series import Floats, Series, calendar_of
 from .trials import forecast_trials, gap_trial
 
 CALIBRATION_WINDOWS = 40
+# The validation part also chose the weights and lies nearest to the training part, so its errors are a little small.
+MARGIN = 0.1  # this share of the misses that `level` allows is kept in reserve
 
 
 @dataclass
@@ -41,7 +43,7 @@ class Filler:
             recent = self.val[-(CALIBRATION_WINDOWS + 1) * window :]
             repeats = range(min(8, math.ceil(CALIBRATION_WINDOWS * window / len(recent))))
             trials = [gap_trial(recent, window, pattern, seed) for pattern in PATTERNS for seed in repeats]
-        scores, weights = [], []
+        scores, weights, level = [], [], level + MARGIN * (1 - level)
         for series, hidden in trials:
             if hidden.any():
                 centre, spread = self.estimate(series.hiding(hidden), rng)
