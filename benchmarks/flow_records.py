@@ -13,7 +13,7 @@ from tfrecord import TFRecordWriter
 from launcher_recipes.meshgraphnet.config import EmbeddedConfig
 from launcher_recipes.meshgraphnet.embedded import DT, embedded_split
 
-CONFIG = EmbeddedConfig(train=12, val=8, test=12, start="stokes", seed=1)
+CONFIG = EmbeddedConfig(train=12, val=8, test=12, start="stokes", seed=2)
 FIELDS = {  # the name in a record: the trajectory's attribute, and the shape
     "cells": ("cells", [1, -1, 3]),
     "mesh_pos": ("points", [1, -1, 2]),

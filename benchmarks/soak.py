@@ -18,6 +18,11 @@ from multiprocessing import get_context
 from multiprocessing.connection import wait
 from pathlib import Path
 
+os.environ.update(TORCH_CPP_LOG_LEVEL="ERROR", OMP_NUM_THREADS="1")  # read when torch is imported
+
+import matplotlib.figure  # noqa: F401
+import torch._dynamo  # noqa: F401
+
 from launcher import training
 from launcher.check import loopback_environments
 from launcher.cli import main as launcher
@@ -87,8 +92,6 @@ def main():
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    for module in ("torch._dynamo", "matplotlib.figure"):
-        __import__(module)
     rng, cases = random.Random(options.seed), list(itertools.product(options.recipes, (1, 2, 3)))
     for index, (recipe, processes) in enumerate(cases):
         training.configure(recipe, ["tiny"], []).training_set()  # fills the cache, so that no timing includes it

@@ -39,7 +39,7 @@ class TrainConfig:
     precision: Literal["auto", "fp32", "bf16", "fp16"] = setting(
         "auto", "`auto` follows `accelerate launch`; without it, bf16 on a GPU that has it and fp32 elsewhere."
     )
-    device: str = setting("auto", "`auto`, `cpu`, `gpu`, or a torch device such as `cuda:1` or `mps`.")
+    device: str = setting("auto", "`auto`, `cpu`, `gpu`, or one such as `cuda:1`. `auto` never takes `mps`.")
     threads: int | None = setting(None, "CPU threads per process. Unset, as the run had them, or torch's.", at_least=1)
     workers: int = setting(0, "Data-loading processes per process.", at_least=0)
     max_skips: int = setting(20, "Stop after this many non-finite steps in a row.", at_least=1)

@@ -95,7 +95,8 @@ class Loop:
         row = {"step": step, **(self._training_row() if is_logged else {}), **metrics}
         best = judge(self.progress.best, config.eval, step, metrics) if metrics else self.progress.best
         if len(row) > 1:
-            self.recorder.add_row(row, best, model)
+            # All wait for it, or another process could save this step after an error, with its row never written.
+            processes.on_main(lambda: self.recorder.add_row(row, best, model))
         # Only now, so that after an error above a resumed run can report this step again.
         self.progress.best, self.progress.is_reported = best, True
         if is_logged:

@@ -121,8 +121,8 @@ def _choose_device(name: str, world: int) -> torch.device:
     gpu = torch.accelerator.current_accelerator(check_available=True)
     if name == "auto":
         forced_cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
-        # Apple's GPU has no backend for several processes.
-        return torch.device("cpu") if gpu is None or forced_cpu or (gpu.type == "mps" and world > 1) else gpu
+        # Apple's GPU is taken only on request: it has no float64, and no backend for several processes.
+        return torch.device("cpu") if gpu is None or forced_cpu or gpu.type == "mps" else gpu
     try:
         device = torch.device((gpu or "cuda") if name == "gpu" else name)
     except RuntimeError:

@@ -30,8 +30,6 @@ class Recorder:
         self.pending: Future[None] | None = None
 
     def add_row(self, row: dict[str, float], best: Best, model_to_draw: nn.Module | None) -> None:
-        if not self.is_main:
-            return
         pictures = {}
         if model_to_draw is not None:
             with watching(model_to_draw):

@@ -129,6 +129,12 @@ class Toy(Recipe[ToyConfig]):
             raise RuntimeError("the toy's evaluation failed")
         return super().evaluate(model, batch, draws)
 
+    def pictures(self, model):
+        if is_fault("die-in-report", len(self.state["seen"]) // self.config.train.batch_size):
+            time.sleep(1)  # for the others to get ahead, if they can
+            os.kill(os.getpid(), signal.SIGKILL)
+        return {}
+
     def sample(self, model, source, output):
         lines = share(lambda index: f"{model.head(model.body(points(index)[:, :3])).sum():.4f}", range(5), "Sampling")
         output.write_text("\n".join(lines))

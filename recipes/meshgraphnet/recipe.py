@@ -94,7 +94,9 @@ class FlowRecipe(Recipe[FlowConfig]):
         symmetry = Symmetry.draw(config, trajectory.frames - 1 - frame, rng)
         geometry = self.geometry(trajectory).transformed(symmetry.on_points)
         now = perturb(trajectory.velocity[frame] @ symmetry.on_velocity, geometry.mesh, config, rng)
-        columns: list[np.ndarray] = [between_frames(trajectory.velocity, frame + symmetry.pace) @ symmetry.on_velocity - now]
+        columns: list[np.ndarray] = [
+            between_frames(trajectory.velocity, frame + symmetry.pace) @ symmetry.on_velocity - now
+        ]
         if trajectory.pressure is not None:
             columns.append(symmetry.pace * between_frames(trajectory.pressure, frame + symmetry.pace))
         target = np.column_stack(columns).astype(np.float32)

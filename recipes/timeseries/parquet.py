@@ -8,9 +8,7 @@ from pyarrow import compute, parquet
 
 from launcher import UserError
 
-from .sheet import Line, Sheet, sample_name
-
-MOST_CELLS = 50_000_000
+from .sheet import MOST_CELLS, Line, Sheet, sample_name
 
 
 def read_parquet(path: Path) -> Sheet:

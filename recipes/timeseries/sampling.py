@@ -16,8 +16,8 @@ from .controls import read_controls, steer
 from .data import Scaler
 from .filler import Filler
 from .series import Floats
-from .sheet import Sheet
-from .table import MOST_CELLS, Table
+from .sheet import MOST_CELLS, Sheet
+from .table import Table
 from .writing import Layout, write_generated
 
 SERIES_PER_JOB = 64

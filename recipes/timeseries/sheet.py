@@ -20,7 +20,7 @@ from .stamps import looks_like_time
 SEPARATORS = "\t;|,"  # in order of trust, since a comma may be a decimal mark
 ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 SAMPLE_ROWS = 200
-MOST_BYTES = 300_000_000
+MOST_BYTES, MOST_CELLS = 300_000_000, 20_000_000
 
 
 class Line(NamedTuple):

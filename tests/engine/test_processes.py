@@ -104,6 +104,9 @@ def test_a_signal_or_an_exception_on_one_process_stops_all_at_one_step():
     assert "Step 8 failed, on the training examples" in output
     assert "the toy ran out of memory" in output
     assert saved_steps("run")[-1] == 7
+    # The survivor saves step 8, whose row the first process never wrote.
+    run_job("resume", "run", processes=2, status=None, TOY_FAULT="die-in-report:8:0")
+    assert (saved_steps("run")[-1], rows("run")[-1]["step"]) == (8, 6)
     run_job("resume", "run", processes=2)
     assert_same_bits("whole", "run")
 

@@ -49,9 +49,10 @@ def test_tiny_learns_and_draws(cli):
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
-def test_any_preset_can_be_cut_short(cli, preset):
-    cli(*TINY[:-1], preset, "--run-dir", "run", f"data.path={write_dataset('data')}", "train.steps=2")
-    assert list(column("run", "val/flow/rmse_50")) == [2]
+def test_any_preset_can_be_cut_short_and_runs_in_bf16(cli, preset):
+    settings = [f"data.path={write_dataset('data')}", "train.steps=2", "train.precision=bf16"]
+    cli(*TINY[:-1], preset, "--run-dir", "run", *settings)
+    assert np.isfinite([column("run", key)[2] for key in ("train/loss", "val/flow/rmse_50")]).all()
 
 
 def test_stopped_mid_epoch_it_resumes_exactly(cli):

@@ -76,8 +76,9 @@ def test_tiny_learns_and_is_scored_beside_the_baselines(cli):
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
-def test_any_preset_can_be_cut_short(cli, preset):
-    cli(*TINY[:-1], preset, "--run-dir", "run", "train.steps=2", "sample.steps=2", "train.batch_size=4")
+def test_any_preset_can_be_cut_short_and_runs_in_bf16(cli, preset):
+    settings = ["train.batch_size=4", "train.precision=bf16"]
+    cli(*TINY[:-1], preset, "--run-dir", "run", "train.steps=2", "sample.steps=2", *settings)
     assert np.isfinite(column("run", "val/windows/loss")[2])
 
 
