@@ -6,6 +6,7 @@ from contextlib import closing
 
 from accelerate import Accelerator
 
+from . import processes
 from .batches import Batches
 from .console import log, progress
 from .errors import RunError
