@@ -25,9 +25,10 @@ class Filler:
     floor: Floats  # scaled
     overlap: int
     val: Series  # after one window of the training part
+    shared: bool = False  # whether all processes make the same calls, and can divide the windows among them
 
     def estimate(self, series: Series, rng: Generator) -> filling.Estimate:
-        centre, spread = filling.estimate(self.sampler, series, self.overlap, rng)
+        centre, spread = filling.estimate(self.sampler, series, self.overlap, rng, self.shared)
         return filling.Estimate(np.where(np.isnan(series.values), centre.clip(min=self.floor), centre), spread)
 
     def generate(self, count: int, length: int, *seed: int) -> Floats:

@@ -1,12 +1,11 @@
 """From a model of windows to series of any length, in time and memory that grow with the rows."""
 
-from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.random import Generator
 
-from launcher import progress
+from launcher import progress, share
 
 from .series import Floats, Mask, Series
 
@@ -30,9 +29,9 @@ class Estimate(NamedTuple):
     spread: Floats  # 0 at a seen cell
 
 
-def estimate(sampler: Sampler, series: Series, overlap: int, rng: Generator) -> Estimate:
+def estimate(sampler: Sampler, series: Series, overlap: int, rng: Generator, shared: bool = False) -> Estimate:
     """Shifted windows fill each gap. Deep in a long one they see none of its column, so it is entered from its ends."""
-    direct = average_windows(sampler, series, overlap, rng)
+    direct = average_windows(sampler, series, overlap, rng, shared)
     gaps, reach = np.isnan(series.values), sampler.window // 2
     since, until = _rows_since(~gaps), _rows_since(~gaps[::-1])[::-1]
     # A gap that a window can span from end to end is not long.
@@ -50,24 +49,20 @@ def estimate(sampler: Sampler, series: Series, overlap: int, rng: Generator) -> 
     return Estimate(np.where(is_deep, centre, direct.centre), np.where(is_deep, spread, direct.spread))
 
 
-def average_windows(sampler: Sampler, series: Series, overlap: int, rng: Generator) -> Estimate:
+def average_windows(sampler: Sampler, series: Series, overlap: int, rng: Generator, shared: bool = False) -> Estimate:
     """Each gap from all the windows that cover it, trusting those that are surer of it."""
     length, gaps = sampler.window, np.isnan(series.values)
-    stride = max(1, length // overlap)
-    starts = np.unique(np.append(np.arange(0, len(series) - length, stride), len(series) - length))
-    # So that a forecast, or a gap at the end, has windows that begin with as much of the past as they can.
-    starts = np.union1d(starts, _last_seen_row(gaps) + 1 - np.arange(stride, length, stride)).clip(
-        min=starts[0], max=starts[-1]
-    )
-    gaps_before = np.concatenate([[0], gaps.any(1).cumsum()])
-    starts = np.unique(starts[gaps_before[starts + length] > gaps_before[starts.clip(min=0)]])
+    batches = _batches(_covering_starts(gaps, length, max(1, length // overlap)), length * gaps.shape[1])
+    jobs = list(zip(batches, rng.spawn(len(batches)), strict=True))
+
+    def work(job: tuple[np.ndarray, Generator]) -> tuple[Floats, Floats]:
+        return sampler.estimate(series.windows(job[0], length), job[1])
+
     sums = np.zeros((3, *gaps.shape))
-    for batch in _batches(starts, length * gaps.shape[1], "Filling"):
-        for start, centre, spread in zip(batch, *sampler.estimate(series.windows(batch, length), rng), strict=True):
-            weight = spread.clip(1e-9, 1e9) ** -4
-            sums[:, max(start, 0) : start + length] += (weight * [np.ones_like(centre), centre, spread])[
-                :, max(-start, 0) :
-            ]
+    for starts, results in zip(batches, share(work, jobs, "Filling") if shared else map(work, jobs), strict=True):
+        for start, centre, spread in zip(starts, *results, strict=True):
+            weighted = spread.clip(1e-9, 1e9) ** -4 * [np.ones_like(centre), centre, spread]
+            sums[:, max(start, 0) : start + length] += weighted[:, max(-start, 0) :]
     centre, spread = sums[1:] / np.where(gaps, sums[0], 1)
     return Estimate(np.where(gaps, centre, series.values), np.where(gaps, spread, 0))
 
@@ -116,11 +111,16 @@ def _rows_since(seen: Mask) -> Floats:
     return rows - np.maximum.accumulate(np.where(seen, rows, -np.inf), axis=0)
 
 
-def _last_seen_row(gaps: Mask) -> int:
-    return len(gaps) - 1 - int(np.argmin(gaps[::-1].all(1)))
+def _covering_starts(gaps: Mask, length: int, stride: int) -> np.ndarray:
+    """Of the windows that hold a gap. In a series shorter than a window, the one start is negative."""
+    last, seen_rows = len(gaps) - length, len(gaps) - int(np.argmin(gaps[::-1].all(1)))
+    # So that a forecast has windows that begin with as much of the past as they can.
+    before_the_end = seen_rows - np.arange(stride, length, stride)
+    starts = np.unique(np.concatenate([np.arange(0, last, stride), [last], before_the_end]).clip(min(0, last), last))
+    gaps_before = np.concatenate([[0], gaps.any(1).cumsum()])
+    return starts[gaps_before[starts + length] > gaps_before[starts.clip(min=0)]]
 
 
-def _batches(items: np.ndarray, cells_each: int, label: str | None = None) -> Iterator[np.ndarray]:
+def _batches(items: np.ndarray, cells_each: int) -> list[np.ndarray]:
     size = max(1, CELLS_AT_A_TIME // cells_each)
-    starts = range(0, len(items), size)
-    return (items[start : start + size] for start in (progress(starts, label) if label else starts))
+    return [items[start : start + size] for start in range(0, len(items), size)]

@@ -33,16 +33,15 @@ def fill_table(
         log.warning(f"No time was recognised in {table.sheet.name}, so only the series' columns go on in new rows.")
     given, is_picture = table.series(horizon), output.suffix.lower() == ".png"
     floor = scaler.floor(given.values)
-    filler, scaled = replace(filler, floor=(floor - scaler.mean) / scaler.std), scaler.scaled(given)
+    filler, scaled = replace(filler, floor=(floor - scaler.mean) / scaler.std, shared=True), scaler.scaled(given)
     centre, spread = filler.estimate(scaled, rng)
     width = filler.calibrate(config.level, horizon) if config.intervals or is_picture else 0
     lower, filled, upper = bands = scaler.unscaled(centre + np.multiply.outer([-width, 0, width], spread), floor)
     if is_picture:
         from .plots import draw_filled
 
-        draw_filled(
-            table.names, _time_axis(table, len(given)), given.values, bands, config.level, bool(horizon)
-        ).savefig(output)
+        time = _time_axis(table, len(given))
+        draw_filled(table.names, time, given.values, bands, config.level, bool(horizon)).savefig(output)
         output = output.with_suffix(".csv")  # of the tables beside it
 
     layout = Layout(table, config.add_rows, horizon, scaler.resolution)

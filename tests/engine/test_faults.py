@@ -1,12 +1,13 @@
 """Faults on one process. Those that need several, or a launcher, are in test_processes.py."""
 
-import errno
 import json
 import os
 import re
 import resource
 import shutil
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -222,16 +223,20 @@ def test_a_disk_that_takes_no_more_leaves_earlier_checkpoints_whole(cli, backgro
     assert_same_bits("whole", "run")
 
 
-def test_a_folder_that_cannot_be_written_is_a_clear_error(cli, monkeypatch):
+@pytest.mark.slow
+def test_a_folder_that_cannot_be_written_is_a_clear_error(cli):
     Path("file").touch()
-    assert "file" in cli(*TRAIN, "file/run", status=2).err
-
-    def read_only(path, *_, **__):
-        raise OSError(errno.EROFS, os.strerror(errno.EROFS), str(path))
-
-    # Permission bits do not stop root, as whom CI may run.
-    monkeypatch.setattr(os, "mkdir", read_only)
-    assert "Read-only file system: run" in cli(*TRAIN, "run", status=2).err
+    assert "Not a directory: file/run" in cli(*TRAIN, "file/run", status=2).err
+    cli(*TRAIN, "run", "train.stop_at=3")
+    before = contents("run/checkpoints")
+    Path("run/checkpoints").chmod(0o555)
+    # Permission bits stop root only once it has given up the right to pass them.
+    unprivileged = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] if os.geteuid() == 0 else []
+    command = [*unprivileged, sys.executable, "-m", "launcher", "resume", "run"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, "Traceback" in result.stderr) == (2, False), result.stderr
+    assert "Permission denied" in result.stderr
+    assert contents("run/checkpoints") == before
 
 
 @pytest.mark.slow

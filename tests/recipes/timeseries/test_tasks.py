@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import ROOT, assert_same_bits, checkpoint, column
+from support import ROOT, assert_same_bits, checkpoint, column, run_job
 
 from launcher import training
 
@@ -202,6 +202,14 @@ def test_bad_controls_are_refused_and_the_output_stays(cli, run, controls, named
     Path("out.csv").write_text("precious")
     assert named in cli("sample", run, *CONTROL, "--output", "out.csv", status=2).err
     assert Path("out.csv").read_text() == "precious"
+
+
+@pytest.mark.slow
+def test_two_processes_share_the_filling_and_write_the_same_file(cli, run):
+    fill = ("sample", run, "--input", save("in.csv", readings(4000, gaps=0.2)[1]), "--output")
+    cli(*fill, "one.csv")
+    run_job(*fill, "two.csv", processes=2)
+    assert cells("two.csv") == cells("one.csv")
 
 
 def test_pictures(cli, run):
