@@ -10,7 +10,7 @@ from launcher import Config, DataConfig, setting
 class EmbeddedConfig:
     train: int = setting(48, "Trajectories to solve for training, each with its own geometry.", at_least=1)
     val: int = setting(8, "Trajectories for validation.", at_least=0)
-    test: int = setting(8, "Trajectories for testing.", at_least=0)
+    test: int = setting(24, "Trajectories for testing. One wake out of phase would sway fewer.", at_least=0)
     frames: int = setting(400, "Frames in each, 0.01 s apart.", at_least=2)
     spacing: float = setting(0.0335, "The typical edge length, in metres.", at_least=0.005, at_most=0.08)
     start: Literal["stokes", "impulsive", "both"] = setting(
