@@ -16,8 +16,8 @@ from .lookup import canonical, find_recipe
 from .recipe import Recipe
 from .recorder import SAVED
 from .run_folder import RunFolder
-from .session import Session
 from .stored import changed_keys, reopen
+from .trainer import Trainer
 
 
 def configure(name: str, configs: Sequence[str], overrides: Sequence[str], preset: str = "default") -> Recipe[Config]:
@@ -32,9 +32,9 @@ def train(
     recipe: Recipe[Config], run_dir: Path | None = None, or_resume: bool = False, started: float | None = None
 ) -> int:
     """Starts a run, and returns the exit status. A time limit counts from `started`."""
-    session = Session(recipe, started)
+    trainer = Trainer(recipe, started)
     if run_dir and or_resume and processes.on_main(RunFolder(run_dir).config_file.exists):
-        return _continue(session, RunFolder(run_dir), reset_optimizer=False)
+        return _continue(trainer, RunFolder(run_dir), reset_optimizer=False)
 
     def refuse_if_taken() -> None:
         if run_dir and (folder := RunFolder(run_dir)).is_taken():
@@ -43,19 +43,19 @@ def train(
             raise UserError(f"--run-dir {run_dir} is a file. Choose a folder.")
 
     processes.on_main(refuse_if_taken)
-    session.prepare(None, {})
+    trainer.prepare(None, {})
     with ExitStack() as held:
 
         def create() -> RunFolder:
             folder = RunFolder(run_dir) if run_dir else RunFolder.create_under_runs(recipe.config.recipe)
             held.enter_context(folder.as_only_writer())
             refuse_if_taken()
-            folder.write("environment.json", session.environment())
-            folder.write("data.json", session.fingerprint)
+            folder.write("environment.json", trainer.environment())
+            folder.write("data.json", trainer.fingerprint)
             _write_config(folder, recipe.config)  # last, because this file makes the folder a run
             return folder
 
-        return session.run(processes.on_main(create))
+        return trainer.run(processes.on_main(create))
 
 
 def resume(
@@ -65,11 +65,11 @@ def resume(
     folder = RunFolder.find(run)
     recipe = reopen(folder, override_layers(overrides))
     _require_data(recipe.config)
-    return _continue(Session(recipe, started), folder, reset_optimizer)
+    return _continue(Trainer(recipe, started), folder, reset_optimizer)
 
 
-def _continue(session: Session, folder: RunFolder, reset_optimizer: bool) -> int:
-    recipe, changes = session.recipe, changed_keys(folder, session.config)
+def _continue(trainer: Trainer, folder: RunFolder, reset_optimizer: bool) -> int:
+    recipe, changes = trainer.recipe, changed_keys(folder, trainer.config)
     if fixed := [key for key in changes if key.startswith(("init.source", "init.parts"))]:
         raise UserError(f"{fixed[0]} gives the weights before step 1, so it cannot change now. Train a new run.")
     with ExitStack() as held:
@@ -79,23 +79,23 @@ def _continue(session: Session, folder: RunFolder, reset_optimizer: bool) -> int
             if last is not None and last < step:
                 raise UserError(f"train.{key} is {last}, and the run is already at step {step}. Choose a later one.")
         files = read(folder.checkpoints.path(step)) if step else None
-        session.prepare(files, changes, folder.read("data.json"))
+        trainer.prepare(files, changes, folder.read("data.json"))
         del files
         if reset_optimizer:
-            session.state.optimizers.load_state_dict({})
+            trainer.state.optimizers.load_state_dict({})
 
         def rewind() -> None:
             for damaged_step in damaged:
                 folder.checkpoints.set_aside(damaged_step)
             folder.checkpoints.prune(recipe.config.checkpoint)
-            folder.drop_metrics_after(step if session.state.progress.is_reported else step - 1)
+            folder.drop_metrics_after(step if trainer.state.progress.is_reported else step - 1)
             changed = {key: {"from": old, "to": new} for key, (old, new) in changes.items()}
-            record = {"step": step, "changed": changed, "reset_optimizer": reset_optimizer, **session.environment()}
+            record = {"step": step, "changed": changed, "reset_optimizer": reset_optimizer, **trainer.environment()}
             folder.append("resumes.jsonl", record)
             _write_config(folder, recipe.config)
 
         processes.on_main(rewind)
-        return session.run(folder)
+        return trainer.run(folder)
 
 
 def _require_data(config: Config) -> None:

@@ -26,7 +26,7 @@ from .stopping import OUT_OF_TIME, Stopper
 Changes = Mapping[str, tuple[Any, Any]]
 
 
-class Session:
+class Trainer:
     def __init__(self, recipe: Recipe[Config], started: float | None) -> None:
         self.recipe, self.config = recipe, recipe.config
         self.accelerator = processes.start(self.config.train)
