@@ -1,6 +1,5 @@
 """Sets up Accelerate for however we were launched, and lets the processes talk."""
 
-import atexit
 import logging
 import os
 from collections.abc import Callable, Sequence
@@ -51,15 +50,7 @@ def start(settings: TrainConfig) -> Accelerator:
         raise RunError(f"WORLD_SIZE is {world}, but Accelerate joined {accelerator.num_processes} processes.")
     if device.type == "cpu" or device.index is not None:
         accelerator.state.device = device  # not `cpu:0`, which safetensors rejects
-    if world > 1 and device.type == "cpu":
-        atexit.register(finish)  # gloo's threads abort an exit that finds them running, even one after an error
     return accelerator
-
-
-def finish() -> None:
-    """Not after an error on GPUs, where it would wait for processes that are waiting for this one."""
-    if distributed.is_initialized():
-        distributed.destroy_process_group()
 
 
 def set_threads(count: int) -> None:

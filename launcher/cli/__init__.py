@@ -1,9 +1,11 @@
 """The commands parse, call and print. Each imports the engine only when it runs, so that `--help` needs no torch."""
 
+import atexit
 import errno
 import os
 import signal
 import sys
+from contextlib import suppress
 
 import typer
 
@@ -33,21 +35,39 @@ def main() -> None:
     # Torch would advise every process to turn off the DDP option that exact resuming needs.
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # a user's names, in any locale
+    status = 1  # stays so if an exception ends the program
+    atexit.register(lambda: _leave_process_group(status))  # first, so that it runs after all others
+    status = _run()
+    sys.exit(status)
+
+
+def _run() -> int:
     try:
         app(prog_name="launcher")
-    except SystemExit:
-        if processes := sys.modules.get("launcher.processes"):
-            processes.finish()
-        raise
+    except SystemExit as request:
+        if not isinstance(request.code, int | None):
+            raise
+        return request.code or 0
     except RunError as error:
         log.error(error)
-        sys.exit(error.exit_status)
+        return error.exit_status
     except OSError as error:
         if error.errno not in _NO_ROOM + _WRONG_PLACE:
             raise
         cause = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
         is_full = error.errno in _NO_ROOM
         log.error(f"{cause}. {'Free some space; what was saved is whole.' if is_full else 'Check that path.'}")
-        sys.exit(1 if is_full else 2)
+        return 1 if is_full else 2
     except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
+        return 128 + signal.SIGINT
+    return 0
+
+
+def _leave_process_group(status: int) -> None:
+    """Skips Python's teardown, in which a process group's threads now and then abort the process or hang it."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is not None and distributed.is_initialized():
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError):
+                stream.flush()
+        os._exit(status)
