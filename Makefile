@@ -22,10 +22,10 @@ demo: setup
 	$(BIN)/launcher sample $(DEMO) --output $(DEMO)/rollout.gif $(SHEDDING)
 
 test: setup
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 quick: setup
-	$(BIN)/pytest --numprocesses 2 -m 'not slow'
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow'
 
 lint: setup
 	$(BIN)/ruff check .
