@@ -1,18 +1,20 @@
-"""One command line and one exactly resumable loop for scientific models. Recipes import only these names."""
+"""One command line and one exactly resumable loop for scientific models. Recipes import only these and `tables`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .config import Config, DataConfig, setting
 from .console import log, progress
-from .errors import UserError
+from .errors import UserError, nearest
 from .files import cached, stamp
+from .text import read_text, read_yaml
 
 if TYPE_CHECKING:
     from .processes import share
     from .randomness import Draw, Draws
     from .recipe import Examples, Recipe
     from .sums import Loss, Mean
+    from .tables import read_sheet
 
 __all__ = [
     "Config",
@@ -26,7 +28,11 @@ __all__ = [
     "UserError",
     "cached",
     "log",
+    "nearest",
     "progress",
+    "read_sheet",
+    "read_text",
+    "read_yaml",
     "setting",
     "share",
     "stamp",
@@ -40,6 +46,7 @@ _LAZY = {
     "Loss": "sums",
     "Mean": "sums",
     "Recipe": "recipe",
+    "read_sheet": "tables",
     "share": "processes",
 }
 

@@ -13,12 +13,12 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
-import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from .config import WANDB_PREFIX, Config, flatten
 from .errors import UserError, nearest
+from .text import Unquoted, parse_yaml, read_yaml
 
 C = TypeVar("C", bound=Config)
 Layer = tuple[str, dict[str, Any]]  # where some values come from, and those values
@@ -27,15 +27,10 @@ _BOUNDS = {"at least": operator.ge, "above": operator.gt, "at most": operator.le
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
-class _Unquoted(str):
-    """Text that may yet turn out to be null or a list."""
-
-
 def read_layer(path: Path) -> Layer:
-    with _blaming(str(path)), path.open("rb") as file:
-        values = _plain(yaml.compose(file, yaml.BaseLoader))
-        if not isinstance(values, dict | None):
-            raise UserError("A config file holds lines of `key: value`.")
+    values = read_yaml(path)
+    if not isinstance(values, dict | None):
+        raise UserError(f"{path}: A config file holds lines of `key: value`.")
     return str(path), values or {}
 
 
@@ -64,7 +59,7 @@ def override_layers(overrides: Iterable[str]) -> list[Layer]:
         key, equals, value = override.partition("=")
         if not equals or not key.strip():
             raise UserError(f"'{override}' is not of the form key=value, such as train.steps=100.")
-        layers.append(("", {key.strip(): _Unquoted(value)}))
+        layers.append(("", {key.strip(): Unquoted(value)}))
     return layers
 
 
@@ -106,24 +101,6 @@ def _blaming(origin: str) -> Iterator[None]:
         raise UserError(f"{prefix}{error}") from None
     except OmegaConfBaseException as error:
         raise UserError(f"{prefix}{error.full_key}: {str(error).splitlines()[0]}") from None
-    except yaml.YAMLError as error:
-        raise UserError(f"{prefix}This is not valid YAML: {' '.join(str(error).split())}") from None
-
-
-def _plain(node: yaml.Node | None) -> Any:
-    """A YAML document as dicts, lists and text."""
-    if isinstance(node, yaml.SequenceNode):
-        return [_plain(item) for item in node.value]
-    if isinstance(node, yaml.MappingNode):
-        values = {}
-        for key, value in node.value:
-            if (name := str(key.value)) in values:
-                raise UserError(f"Line {key.start_mark.line + 1} gives '{name}' a second time. Join the two.")
-            values[name] = _plain(value)
-        return values
-    if isinstance(node, yaml.ScalarNode):
-        return node.value if node.style else _Unquoted(node.value)
-    return None
 
 
 def _typed(value: Any, kind: Any, key: str, schema: type) -> Any:
@@ -131,11 +108,11 @@ def _typed(value: Any, kind: Any, key: str, schema: type) -> Any:
     options = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
     kind = next(option for option in options if option is not NoneType)
     is_section = is_dataclass(kind) or get_origin(kind) is dict
-    if isinstance(value, _Unquoted):
+    if isinstance(value, Unquoted):
         if NoneType in options and value.strip().lower() in ("", "~", "null", "none"):
             return None
         if is_section or get_origin(kind) is list:
-            value = _plain(yaml.compose(value, yaml.BaseLoader))
+            value = parse_yaml(value)
     if is_section:
         return _typed_section({} if value is None else value, kind, key, schema)
     if get_origin(kind) is list:

@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from launcher import UserError, log
+from launcher.tables import Sheet, numerals, stamps
+from launcher.tables.stamps import DAY, MICROSECONDS, STAMP, TIME_OF_DAY
 
-from . import numerals, stamps
 from .grid import regularity
-from .sheet import Sheet
-from .stamps import DAY, MICROSECONDS, STAMP, TIME_OF_DAY
 
 PROBES = 30
 UNITS = {"year": "year", "yr": "year", "month": "month", "mo": "month", "day": "day", "dy": "day"}

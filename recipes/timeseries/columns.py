@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from launcher import UserError, log
+from launcher.tables import Sheet, numerals
+from launcher.tables.numerals import USUAL_MARKERS, Style
 
-from . import numerals
 from .config import SeriesDataConfig
-from .numerals import USUAL_MARKERS, Style
-from .sheet import Sheet
 
 MOST_MARKERS = 10  # kinds of them with a digit, in a column; more would be numbers in a spelling that we cannot read
 LARGE_CODES = (99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 99999, 32767, 1e20, 1e30)

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import yaml
 from scipy import sparse
 from scipy.optimize import linprog
 
-from launcher import UserError
+from launcher import UserError, read_yaml
 
 from .series import Floats
 from .table import locate
@@ -34,16 +33,6 @@ class Control(NamedTuple):
     weight: float
 
 
-class _Loader(yaml.BaseLoader):
-    """Leaves every value as text, and does not let a repeated key drop what came before."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        mapping = super().construct_mapping(node, deep)
-        if len(mapping) < len(node.value):
-            raise yaml.MarkedYAMLError(problem="a key is given twice", problem_mark=node.start_mark)
-        return mapping
-
-
 def autocovariance(complete: Floats, lags: int) -> Floats:
     """Of each column at a row with each column `lag` rows before, (lags, columns, columns), fading to zero."""
     centred, share = complete - complete.mean(0), np.arange(lags) / lags
@@ -56,11 +45,7 @@ def autocovariance(complete: Floats, lags: int) -> Floats:
 def read_controls(path: Path, names: list[str], length: int, floor: Floats) -> list[Control]:
     if not path.is_file():
         raise UserError(f"sample.controls: {path} does not exist.")
-    try:
-        with path.open("rb") as file:
-            document = _lower_keys(yaml.load(file, _Loader), set(KEYS), str(path))
-    except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    document = _lower_keys(read_yaml(path), set(KEYS), str(path))
     controls = [
         _control(f"{path}: {kind}[{number}]", kind, entry, names, length)
         for kind, entries in document.items()

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from launcher import UserError, log
+from launcher.tables import Sheet
+from launcher.tables.stamps import MICROSECONDS
 
 from .config import SeriesDataConfig
 from .series import Floats, Series
-from .sheet import Sheet
-from .stamps import MICROSECONDS
 from .table import Table, read_table, to_table
 
 # Daily weather in Seattle from 2012 to 2015. NOAA's data, in the public domain, as vega-datasets prepared it.

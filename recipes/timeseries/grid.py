@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from .stamps import DAY, MICROSECONDS
+from launcher.tables.stamps import DAY, MICROSECONDS
 
 Ints = NDArray[np.int64]
 Unit = Literal["plain", "months", "month ends", "business days"]

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from launcher import UserError, log
+from launcher.tables import MOST_CELLS, Sheet, numerals
+from launcher.tables.numerals import USUAL_MARKERS
 
-from . import numerals
 from .clock import Clock
 from .grid import Grid
-from .numerals import USUAL_MARKERS
-from .sheet import MOST_CELLS, Sheet
 
 MOST_SLOTS_PER_ROW = 20
 TOTALS = ("total", "totals", "sum", "mean", "average")

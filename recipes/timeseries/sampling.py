@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from launcher import UserError, log, share
+from launcher.tables import MOST_CELLS, Sheet
 
 from . import filling
 from .config import SampleConfig
@@ -16,7 +17,6 @@ from .controls import read_controls, steer
 from .data import Scaler
 from .filler import Filler
 from .series import Floats
-from .sheet import MOST_CELLS, Sheet
 from .table import Table
 from .writing import Layout, write_generated
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .stamps import DAY
+from launcher.tables.stamps import DAY
 
 Floats = NDArray[np.floating]
 Mask = NDArray[np.bool_]

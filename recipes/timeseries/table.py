@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from launcher import UserError
+from launcher.tables import MOST_CELLS, Sheet, read_sheet
+from launcher.tables.numerals import Style
 
 from .clock import Clock, Habits, find_clock
 from .columns import decimal_mark, read_column
 from .config import SeriesDataConfig
 from .grid import Grid
-from .numerals import Style
 from .rows import beside_training, dated_rows, on_grid, undated_rows
 from .series import Series, calendar_of
-from .sheet import MOST_CELLS, Sheet, read_sheet
 
 MOST_COLUMNS = 256
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from . import numerals
-from .numerals import Style
+from launcher.tables import Line, Sheet, numerals
+from launcher.tables.numerals import Style
+
 from .series import Floats
-from .sheet import Line, Sheet
 from .table import Table
 
 
@@ -90,11 +90,9 @@ def write_lines(
     """`marks` has the decimal mark of each column of numbers, and `readings` the sheet's rows that hold any."""
     suffix = path.suffix.lower()
     if suffix == ".parquet":
-        from .parquet import write_parquet
-
         readers = {index: partial(numerals.parse, mark=mark) for index, mark in marks.items()}
         kept = (line for line in lines if line.row is None or line.row in readings or sheet.arrow is not None)
-        write_parquet(sheet, path, kept, readers, with_sample)
+        sheet.write_parquet(path, kept, readers, with_sample)
         return
     # The input's separator stays, unless the output's suffix asks for the other kind of file.
     is_other_kind = suffix == ".csv" and Path(sheet.name).suffix.lower() == ".tsv"

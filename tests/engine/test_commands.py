@@ -149,4 +149,5 @@ def test_imports_point_one_way():
     public = {f"launcher.{name}" for name in launcher.__all__}
     for file in (ROOT / "recipes").glob("*/*.py"):
         ours = [name for name in imported_by(file) if name.startswith(("launcher", "recipes"))]
-        assert all(name in public or name.startswith(f"recipes.{file.parent.name}.") for name in ours), file
+        allowed = (f"recipes.{file.parent.name}.", "launcher.tables.")
+        assert all(name in public or name.startswith(allowed) for name in ours), file

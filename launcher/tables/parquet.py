@@ -6,8 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import compute, parquet
 
-from launcher import UserError
-
+from ..errors import UserError
 from .sheet import MOST_CELLS, Line, Sheet, sample_name
 
 

@@ -3,22 +3,20 @@
 import csv
 import io
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from charset_normalizer import from_bytes
 
-from launcher import UserError
-
+from ..errors import UserError
+from ..text import decode
 from .numerals import USUAL_MARKERS, is_number
 from .stamps import looks_like_time
 
 SEPARATORS = "\t;|,"  # in order of trust, since a comma may be a decimal mark
-ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 SAMPLE_ROWS = 200
 MOST_BYTES, MOST_CELLS = 300_000_000, 20_000_000
 
@@ -73,6 +71,13 @@ class Sheet:
                     pieces[index] = _quoted(text, separator)
                 file.write(separator.join([str(sample)] * with_sample + pieces) + ending)
 
+    def write_parquet(
+        self, path: Path, lines: Iterable[Line], readers: Mapping[int, Callable[[str], float]], with_sample: bool
+    ) -> None:
+        from .parquet import write_parquet  # Arrow is slow to import
+
+        write_parquet(self, path, lines, readers, with_sample)
+
     def _pieces(self, row: int | None, separator: str, is_verbatim: bool) -> tuple[list[str], str]:
         """A row's cells as they are written, quotes and all, and its line ending."""
         if row is None or not is_verbatim:
@@ -97,14 +102,10 @@ def read_sheet(path: Path) -> Sheet:
         from .parquet import read_parquet
 
         return read_parquet(path)
-    content = path.read_bytes()
-    # Latin-1 takes any bytes, so a file in another code page also comes back as it was.
-    matches = from_bytes(content, cp_isolation=ENCODINGS, threshold=10)
-    match = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
-    if match is None or "\0" in (text := content.decode(match.encoding)):
+    text, encoding = decode(path.read_bytes())
+    if "\0" in text:
         raise UserError(f"{path} is not a text table. Save it as CSV, TSV or Parquet.")
-    encoding = "utf-8-sig" if text.startswith("\ufeff") else match.encoding
-    lines = io.StringIO(text.removeprefix("\ufeff"), newline="").readlines()
+    lines = io.StringIO(text, newline="").readlines()
     csv.field_size_limit(MOST_BYTES)
     separator = _separator(lines, path)
     sources, rows = _records(lines, separator, path)
