@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .processes import share
     from .randomness import Draw, Draws
     from .recipe import Examples, Recipe
+    from .sharding import whole_weights
     from .sums import Loss, Mean
     from .tables import read_sheet
 
@@ -36,6 +37,7 @@ __all__ = [
     "setting",
     "share",
     "stamp",
+    "whole_weights",
 ]
 
 # These need torch, which takes seconds to import and which `launcher --help` can do without.
@@ -48,6 +50,7 @@ _LAZY = {
     "Recipe": "recipe",
     "read_sheet": "tables",
     "share": "processes",
+    "whole_weights": "sharding",
 }
 
 

@@ -53,11 +53,18 @@ def load(run: Path | None, checkpoint: str = "best", overrides: Sequence[str] = 
 
 
 def score(trained: Trained, split: str) -> dict[str, float]:
-    _, recipe, model, device = trained
+    folder, recipe, model, device = trained
     sets = recipe.evaluation_sets(split, quick=False)
     if not sets:
         raise UserError(f"The recipe {recipe.config.recipe} has no {split} set for this data.")
-    return evaluate(recipe, model, split, sets, device)
+    metrics = evaluate(recipe, model, split, sets, device)
+    if processes.rank() == 0:
+        for name, figure in recipe.charts({key.partition("/")[2]: value for key, value in metrics.items()}).items():
+            try:
+                log.info(f"Wrote {folder.draw(f'{split}_{name}', figure)}")
+            except OSError as error:  # the run may be somebody else's
+                log.warning(f"The chart {name} was not written: {error}")
+    return metrics
 
 
 def sample(trained: Trained, source: Path | None, output: Path | None) -> Path:

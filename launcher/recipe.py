@@ -107,6 +107,10 @@ class Recipe(ABC, Generic[C]):
         """Named figures, drawn at each evaluation during training."""
         return {}
 
+    def charts(self, metrics: Mapping[str, float]) -> Mapping[str, "Figure"]:
+        """Named figures of what `launcher eval` found, from its metrics by `SET/METRIC`."""
+        return {}
+
     def sample(self, model: Any, source: Path | None, output: Path) -> None:
         """Writes `output`, whose suffix is among `outputs`. It replaces the user's file only if this returns."""
         raise NotImplementedError

@@ -9,7 +9,7 @@ from . import processes
 from .checkpoints import Files
 from .console import line, log
 from .evaluation import watching
-from .files import remove_folder, writing_beside
+from .files import remove_folder
 from .run_folder import RunFolder
 from .state import Best, State
 from .trackers import Wandb
@@ -34,11 +34,7 @@ class Recorder:
         if model_to_draw is not None:
             with watching(model_to_draw):
                 figures = self.state.recipe.pictures(model_to_draw)
-            for name, figure in figures.items():
-                pictures[name] = self.folder.path / "pictures" / f"{name}.png"
-                pictures[name].parent.mkdir(parents=True, exist_ok=True)
-                with writing_beside(pictures[name]) as aside:
-                    figure.savefig(aside)
+            pictures = {name: self.folder.draw(name, figure) for name, figure in figures.items()}
         self.folder.append(self.folder.metrics_file.name, row)
         self.wandb.log(row, pictures)
         # The terminal gets the gist: of an evaluation, only the metric that picks the best.

@@ -13,12 +13,15 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from .checkpoints import Checkpoints
 from .console import log
 from .errors import UserError, nearest
-from .files import locked, remove_partial, sync, write_text
+from .files import locked, remove_partial, sync, write_text, writing_beside
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 RUNS = Path("runs")
 
@@ -93,6 +96,13 @@ class RunFolder:
     def append(self, name: str, row: Mapping[str, Any]) -> None:
         with (self.path / name).open("a", encoding="utf-8") as file:
             file.write(strict_json(row) + "\n")
+
+    def draw(self, name: str, figure: "Figure") -> Path:
+        path = self.path / "pictures" / f"{name}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with writing_beside(path) as aside:
+            figure.savefig(aside)
+        return path
 
     def sync_metrics(self) -> None:
         self.metrics_file.touch()

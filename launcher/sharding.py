@@ -11,6 +11,7 @@ from accelerate.utils import fsdp2_prepare_model
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor, distribute_tensor
 
+from . import processes
 from .errors import UserError
 
 
@@ -47,6 +48,12 @@ def is_sharded(tensor: Tensor) -> bool:
 def whole(tensor: Tensor) -> Tensor:
     """Every process must call it."""
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
+def whole_weights(model: nn.Module) -> dict[str, Tensor]:
+    """A model's `state_dict`, unsharded and with the first process's buffers. Every process must call it."""
+    processes.copy_buffers_from_main(model)
+    return {name: whole(tensor) for name, tensor in model.state_dict().items()}
 
 
 def like(tensor: Tensor, parameter: Tensor) -> Tensor:

@@ -91,7 +91,7 @@ class State:
             return model
         # Processes evaluate different numbers of examples, so they cannot gather the weights as they go.
         gathered = build_model(self.recipe, self.device)
-        gathered.load_state_dict({name: sharding.whole(tensor) for name, tensor in model.state_dict().items()})
+        gathered.load_state_dict(sharding.whole_weights(model))
         return gathered
 
     def to_files(self) -> Files:
