@@ -1,0 +1,60 @@
+"""Overfits one protein-ligand complex: python benchmarks/fold_overfit.py STRUCTURE [key=value]...
+
+The network sees the sequence and the ligand's bonds, with no alignment and no template. Prints the RMSD after one
+superposition of all heavy atoms, as the network places them and as `sample` refines them.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from commands import launch
+
+from launcher import inference
+from launcher_recipes.fold.features import featurize
+from launcher_recipes.fold.formats import read_structure
+from launcher_recipes.fold.geometry import superposition
+from launcher_recipes.fold.matching import match
+from launcher_recipes.fold.mending import faults
+from launcher_recipes.fold.sampling import predict
+from launcher_recipes.fold.topology import Topology
+
+SETTINGS = (
+    *("train.steps=300", "optimizer.lr=0.008", "schedule.warmup=10", "ema.decay=0.95", "model.cycles=1"),
+    *("data.crop=256", "data.templated=0", "loss.weights={backbone_fape: 2, atom_fape: 2, torsion: 2}"),
+)
+
+
+@torch.no_grad()
+def report(run: Path, source: Path) -> None:
+    _, recipe, model, _ = inference.load(run, "last")
+    structure = read_structure(source, recipe.config.data.ignore)
+    tokens = np.arange(len(structure))
+    inputs, _ = featurize(structure, tokens, recipe.config, 1, np.random.default_rng(0), training=False)
+    topology = Topology.of(structure, tokens)
+    for label, settings in (("network", None), ("refined", recipe.config.sample)):
+        atoms = torch.from_numpy(predict(model, structure, tokens, inputs, settings).atoms)
+        truth = match(structure, tokens, atoms)
+        placed, true = atoms[truth.is_known], truth.atoms[truth.is_known]
+        squares = (superposition(placed, true).place(placed) - true).square().sum(-1)
+        in_ligand = inputs.is_atom[truth.is_known.nonzero()[:, 0]]
+        found = faults(atoms.flatten(0, 1)[topology.places], topology)
+        print(
+            f"{label}: all atoms {squares.mean().sqrt():.2f} Å, ligand {squares[in_ligand].mean().sqrt():.2f} Å, "
+            + ", ".join(f"{name} {len(atoms)}" for name, atoms in found._asdict().items())
+        )
+
+
+def main(source: Path, overrides: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        run = Path(scratch, "run")
+        command = ("train", "--recipe", "fold", "--config", "proteins", "--run-dir", str(run), f"data.path={source}")
+        seconds, megabytes = launch(*command, *SETTINGS, *overrides)
+        print(f"Trained in {seconds:.0f} s and {megabytes:.0f} MB")
+        report(run, source)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:])

@@ -1,0 +1,70 @@
+"""The ligands that a job names. A salt gives one for each of its parts."""
+
+from pathlib import Path
+
+import numpy as np
+from rdkit import Chem, rdBase
+
+from launcher import UserError, read_text
+
+from .components import UNKNOWN_LIGAND, Component, from_ccd, from_molecule
+
+MAX_ATOMS = 300
+# The bond types that some programs write for the single and double bonds of an aromatic ring.
+QUERY_BONDS = {6: Chem.BondType.SINGLE, 7: Chem.BondType.DOUBLE}
+
+
+def by_code(code: str, place: str) -> list[Component]:
+    if not (component := from_ccd(code.strip().upper())) or not len(component.atoms):
+        raise UserError(f"{place}: the Chemical Component Dictionary has no molecule '{code}'. Give it as `smiles`.")
+    return [component]
+
+
+def by_smiles(smiles: str, place: str) -> list[Component]:
+    settings = Chem.SmilesParserParams()
+    settings.sanitize = settings.parseName = False
+    with rdBase.BlockLogs():
+        molecule = Chem.MolFromSmiles(smiles.strip(), settings) if smiles.isascii() else None
+    if molecule is None:
+        raise UserError(f"{place}: '{smiles}' is not valid SMILES. Check its brackets, ring numbers and elements.")
+    return _parts(molecule, f"{place}: the SMILES '{smiles}'", has_shape=False)
+
+
+def by_file(path: Path, place: str) -> list[Component]:
+    records = [record for record in read_text(path).split("$$$$") if record.strip()]
+    if len(records) > 1:
+        raise UserError(f"{place}: {path} holds {len(records)} molecules. Give each a file of its own.")
+    with rdBase.BlockLogs():
+        molecule = Chem.MolFromMolBlock(records[0], sanitize=False, removeHs=False) if records else None
+    if molecule is None:
+        raise UserError(f"{place}: {path} is not a valid SDF or MOL file.")
+    for bond in molecule.GetBonds():
+        if (kind := bond.GetPropsAsDict(includePrivate=True).get("_MolFileBondType")) in QUERY_BONDS:
+            bond.SetBondType(QUERY_BONDS[kind])
+    has_depth = molecule.GetNumAtoms() > 0 and np.ptp(molecule.GetConformer().GetPositions()[:, 2]) > 0.01
+    return _parts(molecule, f"{place}: {path}", has_shape=bool(has_depth))
+
+
+def _parts(molecule: Chem.Mol, subject: str, has_shape: bool) -> list[Component]:
+    elements = [atom.GetAtomicNum() for atom in molecule.GetAtoms()]
+    if 0 in elements:
+        raise UserError(f"{subject} has a wildcard atom, such as * or R. Give a whole molecule.")
+    if not 0 < (size := sum(element > 1 for element in elements)) <= MAX_ATOMS:
+        raise UserError(f"{subject} has {size} heavy atoms, and a ligand must have from 1 to {MAX_ATOMS}.")
+    if any(bond.GetBondType() == Chem.BondType.UNSPECIFIED for bond in molecule.GetBonds()):
+        raise UserError(f"{subject} has a bond of no stated order, such as ~. Say which bonds are double.")
+    try:
+        with rdBase.BlockLogs():
+            Chem.SanitizeMol(molecule)
+    except Chem.MolSanitizeException as error:
+        raise UserError(f"{subject} is not a possible molecule: {error}. Check its charges and hydrogens.") from None
+    Chem.SetBondStereoFromDirections(molecule)
+    Chem.AssignStereochemistry(molecule, cleanIt=True, force=True)
+    parts = [part for part in Chem.GetMolFrags(molecule, asMols=True) if part.GetNumHeavyAtoms()]
+    try:
+        return [
+            from_molecule(UNKNOWN_LIGAND, part, part.GetConformer().GetPositions() if has_shape else None)
+            for part in parts
+        ]
+    except UserError as error:
+        raise UserError(f"{subject}: {error}") from None

@@ -1,0 +1,86 @@
+"""A prediction's picture: the structure coloured by pLDDT, and its PAE."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.figure import Figure
+from scipy.interpolate import CubicSpline
+
+from .maps import PAE_BINS, PAE_STEP
+from .residues import CENTRE
+from .writing import Result
+
+# The field's colours: orange is not to be trusted, and dark blue is.
+CONFIDENCE = LinearSegmentedColormap.from_list(
+    "pLDDT",
+    [(0, "#b3401a"), (0.35, "#ff7d45"), (0.55, "#ffdb13"), (0.75, "#65cbf3"), (0.95, "#0053d6"), (1, "#0053d6")],
+)
+POINTS_PER_RESIDUE = 8
+MOST_LABELS = 16
+
+
+def draw(result: Result) -> Figure:
+    figure = Figure(figsize=(10.5, 4.6), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    figure.colorbar(draw_structure(left, result), label="pLDDT", shrink=0.8)
+    left.set_title(f"{result.structure.name}: mean pLDDT {result.plddt.mean():.0f}", parse_math=False)
+
+    size = len(result.crop)
+    image = right.imshow(result.pae, cmap="Greens_r", vmin=0, vmax=PAE_BINS * PAE_STEP, extent=(0, size, size, 0))
+    figure.colorbar(image, label="Expected error (Å)", shrink=0.8)
+    chains, starts = np.unique(result.structure.chain_of[result.crop], return_index=True)
+    if 1 < len(chains) <= MOST_LABELS:
+        for start in starts[1:]:
+            right.axhline(start, color="black", linewidth=0.6)
+            right.axvline(start, color="black", linewidth=0.6)
+        names = [result.structure.chains[chain].name for chain in chains]
+        right.set_yticks((starts + np.append(starts[1:], size)) / 2, names)
+    right.set(title="Predicted aligned error", xlabel="Scored token", ylabel="Aligned token")
+    return figure
+
+
+def draw_structure(axes: Axes, result: Result) -> LineCollection:
+    """Polymers as tubes and ligands as sticks, seen along the thinnest axis and drawn from back to front."""
+    points = result.atoms[:, CENTRE] - result.atoms[:, CENTRE].mean(0)
+    view = np.linalg.eigh(points.T @ points)[1][:, ::-1]
+    view[:, 2] *= np.sign(np.linalg.det(view))  # a mirror would show helices in the wrong hand
+    rows = np.column_stack([points @ view, result.plddt])
+    segments, widths = map(np.concatenate, zip(*_segments(result, rows), strict=True))
+    order = np.argsort(segments[:, :, 2].mean(1), kind="stable")
+    segments, widths = segments[order], widths[order] * np.clip(40 / (np.ptp(rows[:, :2]) + 1), 0.3, 1.5)
+
+    # Each piece has a dark outline under it, whose flat ends let the next piece continue the tube.
+    shade = 0.65 + 0.35 * np.linspace(0, 1, len(segments))[:, None]
+    colours = np.stack([np.full((len(segments), 3), 0.15), CONFIDENCE(segments[:, 0, 3] / 100)[:, :3] * shade], 1)
+    along = np.diff(segments[:, :, :2], axis=1)
+    along = along / np.linalg.norm(along, axis=-1, keepdims=True).clip(1e-6)
+    overlap = 0.25 * np.concatenate([-along, along], 1)
+    pieces = np.stack([segments[:, :, :2], segments[:, :, :2] + overlap], 1).reshape(-1, 2, 2)
+    lines = LineCollection(list(pieces), colors=colours.reshape(-1, 3), linewidths=np.outer(widths, [1.3, 1]).ravel())
+    lines.set(cmap=CONFIDENCE, norm=Normalize(0, 100))
+    axes.add_collection(lines)
+    axes.set_aspect("equal", "datalim")
+    axes.autoscale()
+    axes.axis("off")
+    return lines
+
+
+def _segments(result: Result, rows: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each chain, (segments, 2 ends, x y z pLDDT) and their widths."""
+    structure, found = result.structure, []
+    for index in np.unique(structure.chain_of[result.crop]):
+        chain, where = structure.chains[index], structure.chain_of[result.crop] == index
+        own, within = rows[where], result.crop[where] - structure.starts[index]
+        if len(own) == 1:
+            ends, width = own[:, None] + [[-0.3, 0, 0, 0], [0.3, 0, 0, 0]], 9.0
+        elif chain.component:
+            bonds = chain.component.bonds[:, :2]
+            ends, width = own[np.searchsorted(within, bonds[np.isin(bonds, within).all(1)])], 3.0
+        else:
+            steps = np.linspace(0, len(own) - 1, POINTS_PER_RESIDUE * (len(own) - 1) + 1)
+            curve = CubicSpline(np.arange(len(own)), own)(steps)
+            is_bonded = np.repeat(np.diff(chain.positions[within]) == 1, POINTS_PER_RESIDUE)
+            ends, width = np.stack([curve[:-1], curve[1:]], 1)[is_bonded], 5.5
+        found.append((ends, np.full(len(ends), width)))
+    return found

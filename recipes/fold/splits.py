@@ -1,0 +1,141 @@
+"""Gives each structure a cluster and a split, so that nothing related to a held-out chain is trained on."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from launcher import UserError, log, nearest, read_sheet
+
+from .formats import STRUCTURE_SUFFIXES, suffix_and_stem
+from .library import Entry, Library
+
+SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+UNUSED = "unused"
+FLAG = "related_to_heldout"
+
+
+class Place(NamedTuple):
+    cluster: str
+    split: str  # train, val, test or UNUSED
+
+
+def read_listing(path: Path) -> dict[str, Place]:
+    """A `chains.tsv`, by name in lower case."""
+    listing: dict[str, Place] = {}
+    for where, (name, cluster, split) in _columns(path, ("name", "cluster", "split")):
+        if split.lower() not in SPLITS:
+            raise UserError(f"{where}: the split is '{split}'. {nearest(split, ('train', 'valid', 'test'))}")
+        if not name or not cluster:
+            raise UserError(f"{where}: the name or the cluster is empty.")
+        place = Place(cluster, SPLITS[split.lower()])
+        if listing.setdefault(_key(name), place) != place:
+            raise UserError(f"{where}: {name} already has another cluster or split. Keep one of its rows.")
+    return listing
+
+
+def read_flagged(path: Path) -> set[str]:
+    """The names that a `distillation.tsv` marks as related to held-out chains."""
+    rows = _columns(path, ("name", FLAG))
+    return {_key(name) for _, (name, flag) in rows if flag.lower() not in ("", "0", "0.0", "false", "no")}
+
+
+def _columns(path: Path, names: tuple[str, ...]) -> list[tuple[str, list[str]]]:
+    sheet = read_sheet(path)
+    header = [title.strip().lower() for title in sheet.header]
+    if missing := [name for name in names if name not in header]:
+        raise UserError(f"{path} has no column '{missing[0]}'. It needs {', '.join(names)}.")
+    return [
+        (sheet.place(index), [row[header.index(name)].strip() for name in names])
+        for index, row in enumerate(sheet.rows)
+    ]
+
+
+def _key(name: str) -> str:
+    suffix, stem = suffix_and_stem(Path(name))
+    return (stem if suffix in STRUCTURE_SUFFIXES else name).lower()
+
+
+def assign(library: Library, listing: dict[str, Place], flagged: set[str], share: float) -> list[Place]:
+    """For each entry. Those that the listing lacks are clustered by sequence, and split if their kind has no split."""
+    entries = library.entries
+    families = _connected([*library.related, *([node] for entry in entries for node in _nodes(entry))])
+    listed = {entry.number: place for entry in entries if (place := _listed(entry, listing))}
+    if listing and not listed:
+        raise UserError(f"chains.tsv names none of the structures. Its names are those of files, as {entries[0].name}.")
+    if absent := len(listing.keys() - {name for entry in entries for name in _names(entry)}):
+        log.warning(f"{absent} of the rows of chains.tsv name no usable structure.")
+    places = [
+        listed.get(entry.number) or Place(f"like {sorted({str(families[node]) for node in _nodes(entry)})}", "train")
+        for entry in entries
+    ]
+
+    held_clusters = {place.cluster for place in listing.values() if place.split != "train"}
+    held = {node for entry in entries if places[entry.number].split != "train" for node in _nodes(entry)}
+    barred = held.union(*(pair for pair in library.related if not held.isdisjoint(pair)))
+    for entry, place in zip(entries, places, strict=True):
+        is_related = place.cluster in held_clusters or not barred.isdisjoint(_nodes(entry))
+        if place.split == "train" and (is_related or entry.name.lower() in flagged):
+            places[entry.number] = place._replace(split=UNUSED)
+    if share:
+        _hold_out(library, places, set(listed), share)
+    return places
+
+
+def _hold_out(library: Library, places: list[Place], listed: set[int], share: float) -> None:
+    """Moves whole groups of unlisted structures, which nothing outside the group is related to."""
+    entries = library.entries
+    group_of, groups = _connected([*library.related, *map(_nodes, entries)]), defaultdict(list)
+    for entry in entries:
+        groups[group_of[_nodes(entry)[0]]].append(entry)
+
+    def is_trained(entry: Entry) -> bool:
+        return places[entry.number].split == "train"
+
+    def is_free(group: list[Entry]) -> bool:
+        return 2 * len(group) <= len(entries) and all(is_trained(one) and one.number not in listed for one in group)
+
+    # By a hash of the name, so that adding a few files moves few others.
+    ordered = sorted(groups.values(), key=lambda group: hashlib.sha256(group[0].name.encode()).digest())
+    wants_test = not listed or any(places[number].split == "test" for number in listed)
+    for kind in sorted({entry.kind for entry in entries}):
+        members = [group for group in ordered if any(one.kind == kind and is_trained(one) for one in group)]
+        count, spare = max(1, round(share * len(members))), filter(is_free, members)
+        for split, is_possible in (("val", len(members) > count), ("test", wants_test and len(members) > 4 * count)):
+            if is_possible and not any(one.kind == kind and places[one.number].split == split for one in entries):
+                for entry in chain.from_iterable(islice(spare, count)):
+                    places[entry.number] = places[entry.number]._replace(split=split)
+
+
+def _names(entry: Entry) -> list[str]:
+    return [name.lower() for name in (entry.name, *(f"{entry.name}_{one}" for one in dict.fromkeys(entry.chains)))]
+
+
+def _listed(entry: Entry, listing: dict[str, Place]) -> Place | None:
+    """By its own name, or by those of its chains, such as 1abc_A."""
+    own, *chains = _names(entry)
+    if own in listing:
+        return listing[own]
+    found = [listing[name] for name in chains if name in listing]
+    splits = {place.split for place in found}
+    cluster = " ".join(sorted({place.cluster for place in found}))
+    return Place(cluster, splits.pop() if len(splits) == 1 else UNUSED) if found else None
+
+
+def _nodes(entry: Entry) -> list[Hashable]:
+    """What relates it to others: its sequences, or without any its name."""
+    return [number for number in entry.sequences if number >= 0] or [entry.name]
+
+
+def _connected(links: Iterable[Iterable[Hashable]]) -> dict[Hashable, Hashable]:
+    """For each node, one that stands for all that it is linked with."""
+    sets = DisjointSet()
+    for first, *others in links:
+        for node in (first, *others):
+            sets.add(node)
+            sets.merge(first, node)
+    return {node: sets[node] for node in sets}
