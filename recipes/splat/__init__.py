@@ -1,0 +1,1 @@
+"""A learned optimizer for Gaussian splatting."""

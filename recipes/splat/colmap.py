@@ -1,0 +1,184 @@
+"""COLMAP's sparse models, binary and text.
+
+pycolmap is not used: importing it takes over SIGTERM, by which a run is asked to save and stop.
+"""
+
+import mmap
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from launcher import UserError, read_text
+
+from . import lenses
+from .layout import LARGEST_TEXT, MOST_PHOTOS, MOST_POINTS, Frame, Model, locate, require_few
+from .lenses import Lens
+
+EXPORT_AGAIN = "Export the model from COLMAP again."
+
+
+class Shot(NamedTuple):
+    name: str
+    camera: int
+    pose: tuple[float, ...]  # from the world to the camera: a quaternion wxyz, and a translation
+
+
+def files(folder: Path) -> dict[str, Path]:
+    """A model's files by their lower-case stems, binary where there is both. Empty if the folder holds no model."""
+    present = {path.name.lower(): path for path in folder.glob("*.[bBtT][iIxX][nNtT]")}
+    stems = ("cameras", "images", "points3d")
+    found = {stem: present[f"{stem}.{end}"] for end in ("txt", "bin") for stem in stems if f"{stem}.{end}" in present}
+    return found if found.keys() & {"cameras", "images"} else {}
+
+
+def read(folder: Path, photo_folders: list[Path]) -> Model:
+    found = files(folder)
+    for stem in ("cameras", "images"):
+        if stem not in found:
+            raise UserError(f"The COLMAP model in {folder} has no {stem}.bin or {stem}.txt. {EXPORT_AGAIN}")
+    cameras = dict((_binary_cameras if _is_binary(found["cameras"]) else _text_cameras)(found["cameras"]))
+    shots = list((_binary_shots if _is_binary(found["images"]) else _text_shots)(found["images"]))
+    if not cameras or not shots:
+        raise UserError(f"{found['images' if cameras else 'cameras']} lists no cameras: COLMAP registered no photo.")
+    require_few(len(shots), MOST_PHOTOS, "photos", found["images"])
+    frames, missing = [], []
+    for (name, camera, pose), photo in zip(shots, locate([shot.name for shot in shots], photo_folders), strict=True):
+        if camera not in cameras:
+            raise UserError(f"{found['images']}: {name} has camera {camera}, which {found['cameras'].name} lacks.")
+        if not np.isfinite(pose).all() or not 0.5 < np.abs(pose[:4]).sum() < 4:
+            raise UserError(
+                f"{found['images']}: The pose of {name} is not a rotation and a translation. {EXPORT_AGAIN}"
+            )
+        if photo is None:
+            missing.append(name)
+        else:
+            rotation = Rotation.from_quat([*pose[1:4], pose[0]]).as_matrix()
+            frames.append(Frame(name, photo, rotation, -rotation.T @ pose[4:], cameras[camera]))
+    return Model(folder, frames, missing, found.get("points3d") or next(folder.glob("points3[dD].ply"), None))
+
+
+def read_points(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Positions and colours, in the order of their ids, which text and binary files share."""
+    rows = np.fromiter((_binary_points if _is_binary(path) else _text_points)(path), np.dtype((float, 7)))
+    require_few(len(rows), MOST_POINTS, "points", path)
+    rows = rows[np.argsort(rows[:, 0], kind="stable")]
+    return rows[:, 1:4], rows[:, 4:] / 255
+
+
+def _is_binary(path: Path) -> bool:
+    return path.suffix.lower() == ".bin"
+
+
+class _Records:
+    """A binary file: a count, then that many records of varying length."""
+
+    def __init__(self, data: mmap.mmap) -> None:
+        self.data, self.place = data, 0
+        [self.count] = self.take("<Q")
+        if self.count > len(data):
+            raise ValueError
+
+    def take(self, layout: str) -> tuple[Any, ...]:
+        values = struct.unpack_from(layout, self.data, self.place)
+        self.place += struct.calcsize(layout)
+        return values
+
+    def name(self) -> str:
+        end = self.data.find(b"\0", self.place)
+        if end < 0:
+            raise ValueError
+        return self.take(f"{end - self.place}sx")[0].decode(errors="surrogateescape")
+
+    def skip_list(self, item_size: int) -> None:
+        [length] = self.take("<Q")
+        self.place += length * item_size
+
+
+@contextmanager
+def _records(path: Path) -> Iterator[_Records]:
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            yield (records := _Records(data))
+            if records.place != len(data):
+                raise ValueError
+    except (struct.error, ValueError, OverflowError):
+        raise UserError(f"{path} is cut short or broken. {EXPORT_AGAIN}") from None
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def _binary_cameras(path: Path) -> Iterator[tuple[int, Lens]]:
+    models = dict(enumerate([*lenses.MODELS, "EQUIRECTANGULAR"]))
+    with _records(path) as records:
+        for _ in range(records.count):
+            camera, number, width, height = records.take("<IiQQ")
+            names = lenses.parameters_of(model := models.get(number, str(number)), str(path))
+            values = dict(zip(names, records.take(f"<{len(names)}d"), strict=True))
+            yield camera, lenses.make(model, width, height, values, f"{path}, camera {camera}")
+
+
+def _binary_shots(path: Path) -> Iterator[Shot]:
+    with _records(path) as records:
+        require_few(records.count, MOST_PHOTOS, "photos", path)
+        for _ in range(records.count):
+            _, *pose, camera = records.take("<I7dI")
+            yield Shot(records.name(), camera, tuple(pose))
+            records.skip_list(24)
+
+
+def _binary_points(path: Path) -> Iterator[tuple[float, ...]]:
+    with _records(path) as records:
+        require_few(records.count, MOST_POINTS, "points", path)
+        for _ in range(records.count):
+            yield records.take("<Q3d3B8x")
+            records.skip_list(8)
+
+
+def _lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Each line that has content, after its place for a message."""
+    for number, line in enumerate(read_text(path, LARGEST_TEXT).split("\n"), 1):
+        if (line := line.strip()) and not line.startswith("#"):
+            yield f"{path}, line {number}", line
+
+
+def _broken(where: str, expected: str) -> UserError:
+    return UserError(f"{where} is broken: it should be {expected}, with spaces between. {EXPORT_AGAIN}")
+
+
+def _text_cameras(path: Path) -> Iterator[tuple[int, Lens]]:
+    for where, line in _lines(path):
+        names = ["PARAMS[]"]
+        try:
+            camera, model, width, height, *numbers = line.split()
+            names = lenses.parameters_of(model.upper(), where)
+            values = dict(zip(names, map(float, numbers), strict=True))
+            yield int(camera), lenses.make(model.upper(), float(width), float(height), values, where)
+        except ValueError:
+            raise _broken(where, f"CAMERA_ID MODEL WIDTH HEIGHT {' '.join(names)}") from None
+
+
+def _text_shots(path: Path) -> Iterator[Shot]:
+    for where, line in _lines(path):
+        # A photo's second line lists triples that end in an id. It may be empty, and editors drop empty lines.
+        words = line.split()
+        if len(words) % 3 == 0 and words[-1].lstrip("-").isdigit():
+            continue
+        try:
+            _, qw, qx, qy, qz, tx, ty, tz, camera, name = line.split(maxsplit=9)
+            yield Shot(name, int(camera), tuple(map(float, (qw, qx, qy, qz, tx, ty, tz))))
+        except ValueError:
+            raise _broken(where, "IMAGE_ID QW QX QY QZ TX TY TZ CAMERA_ID NAME, or triples X Y POINT3D_ID") from None
+
+
+def _text_points(path: Path) -> Iterator[tuple[float, ...]]:
+    for where, line in _lines(path):
+        try:
+            number, x, y, z, red, green, blue = map(float, line.split(maxsplit=7)[:7])
+        except ValueError:
+            raise _broken(where, "POINT3D_ID X Y Z R G B ERROR TRACK[]") from None
+        yield number, x, y, z, red, green, blue

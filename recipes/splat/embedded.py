@@ -1,0 +1,93 @@
+"""Procedural captures: photos of a traced world, and points with the flaws of structure from motion."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy import ndimage
+
+from . import worlds
+from .cameras import Camera, facing, pixel_centres
+from .capture import Capture, split_evenly
+from .config import EmbeddedConfig
+from .tracer import trace
+from .worlds import World, log_uniform
+
+SPLITS = ("train", "val", "test")
+SUBPIXELS = 2  # rays along each side of a pixel
+HOLD_OUT_EVERY = 6
+WITHOUT_POINTS = {"cut-out": 0.6, "table": 0.1}  # the share of captures, as Blender and instant-ngp give none
+
+Tracer = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+def scene(config: EmbeddedConfig, split: str, number: int) -> Capture:
+    rng = np.random.default_rng([config.seed, SPLITS.index(split), number])
+    world = worlds.build(rng, views=round(log_uniform(rng, *config.views)))
+    light = rng.normal((0.4, 0, 1), 0.5)
+    tracer = partial(trace, world.solids, light / np.linalg.norm(light), rng.uniform(0.5, 0.9))
+    cameras = _cameras(world, round(log_uniform(rng, *config.size)), rng)
+    flicker, noise = log_uniform(rng, 0.002, 0.04) * (world.kind != "cut-out"), log_uniform(rng, 0.001, 0.01)
+    photos = [_photo(tracer, camera, np.exp(rng.normal(0, flicker)), noise, rng) for camera in cameras]
+    count = 0 if rng.random() < WITHOUT_POINTS.get(world.kind, 0) else round(log_uniform(rng, *config.points))
+    points, colours = _points(tracer, cameras, photos, count, rng)
+    context, held_out = split_evenly(len(cameras) - 1, HOLD_OUT_EVERY)
+    # Shifted by one, so that no held-out view lies beyond the end of an arc.
+    context, held_out = [0, *(view + 1 for view in context)], [view + 1 for view in held_out]
+    return Capture(f"{split}_{number}", cameras, photos, points, colours, context, held_out).normalized()
+
+
+def _cameras(world: World, size: int, rng: np.random.Generator) -> list[Camera]:
+    shape = (size, round(size * rng.uniform(0.56, 0.85)))
+    width, height = shape if rng.random() < 0.65 else shape[::-1]
+    focal = size / 2 / world.half_width
+    centre = (width / 2, height / 2) + rng.normal(0, 0.01 * size, 2)
+    return [
+        Camera(facing(target - eye, rng.normal((0, 0, -1), 0.04)), eye, focal, focal, *centre, width, height)
+        for eye, target in zip(world.eyes, world.targets, strict=True)
+    ]
+
+
+def _photo(tracer: Tracer, camera: Camera, exposure: float, noise: float, rng: np.random.Generator) -> np.ndarray:
+    rays = camera.rays(pixel_centres(SUBPIXELS * camera.width, SUBPIXELS * camera.height) / SUBPIXELS)
+    samples = tracer(camera.position, rays.reshape(-1, 3)).reshape(*rays.shape[:2], -1)[..., :4]
+    image = sum(samples[y::SUBPIXELS, x::SUBPIXELS] for y, x in np.ndindex(SUBPIXELS, SUBPIXELS)) / SUBPIXELS**2
+    image[..., :3] = (exposure * image[..., :3] + rng.normal(0, noise, image[..., :3].shape)).clip(0, image[..., 3:])
+    return (255 * image).round().astype(np.uint8)
+
+
+def _points(
+    tracer: Tracer, cameras: list[Camera], photos: list[np.ndarray], count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Points crowd on texture near the subject, need other views to see them, and err along their rays."""
+    if not count:
+        return np.empty((0, 3)), np.empty((0, 3))
+    pickiness, falloff, error = rng.uniform(0.8, 2.5), log_uniform(rng, 0.2, 4), log_uniform(rng, 0.001, 0.012)
+    candidates = [
+        _features(tracer, *view, 4 * count // len(cameras) + 2, rng) for view in zip(cameras, photos, strict=True)
+    ]
+    hits, offsets, colours, strengths = map(np.concatenate, zip(*candidates, strict=True))
+    witnesses = np.zeros(len(hits))
+    for camera in cameras:
+        is_seen = camera.project(hits)[2]
+        witnesses[is_seen] += tracer(camera.position, hits[is_seen] - camera.position)[:, 4] > 0.999
+    odds = strengths ** (pickiness - 1) * witnesses / (1 + np.linalg.norm(hits, axis=1)) ** falloff
+    odds = odds * (witnesses >= min(3, len(cameras) - 1)) + 1e-12
+    chosen = rng.choice(len(hits), min(count, len(hits)), replace=False, p=odds / odds.sum())
+    is_outlier = rng.random(len(chosen)) < log_uniform(rng, 0.002, 0.03)
+    slips = rng.normal(0, np.where(is_outlier, 0.25, error))
+    return hits[chosen] + np.expm1(slips)[:, None] * offsets[chosen], colours[chosen]
+
+
+def _features(
+    tracer: Tracer, camera: Camera, photo: np.ndarray, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, ...]:
+    """Where a detector would fire: the points in the world and from the camera, their colours and their strengths."""
+    grey = photo[..., :3].mean(2)
+    strength = (abs(ndimage.laplace(grey)) + 0.5).ravel() * (photo[..., 3].ravel() + 1e-6)
+    places = rng.choice(strength.size, count, p=strength / strength.sum())
+    rays = camera.rays(np.column_stack([places % camera.width, places // camera.width]) + rng.random((count, 2)))
+    traced = tracer(camera.position, rays)
+    is_hit = traced[:, 3] > 0
+    offsets = (rays * traced[:, 4:])[is_hit]
+    return camera.position + offsets, offsets, traced[is_hit, :3].clip(0, 1), strength[places][is_hit]

@@ -1,0 +1,120 @@
+"""Finds captures, and in each the model that has the most photos."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from launcher import UserError
+
+from . import colmap, ply, transforms
+from .layout import Layout, Model, natural, photo_folders
+from .notices import some, tell_once, warn_once
+
+# Where COLMAP, its undistorter, 3DGS, nerfstudio and instant-ngp leave a model. In a tie the first wins.
+PLACES = (
+    *("sparse", "sparse/*", "colmap", "colmap/*", "colmap/sparse/*", "colmap_text", "colmap_sparse/*"),
+    *("dense/sparse", "dense/sparse/*", "dense/*/sparse", "undistorted/sparse", "undistorted/sparse/*"),
+    "distorted/sparse/*",
+)
+DEEPEST_CAPTURE = 3  # folders below the one that is given
+WHAT_A_CAPTURE_IS = "a COLMAP model (sparse/0/cameras.bin or .txt) or a transforms.json"
+
+
+def find_captures(path: Path) -> dict[str, Path]:
+    """One capture or those in a folder, by name. A file or a folder of a model stands for its capture."""
+    if not path.exists():
+        raise UserError(f"{path} does not exist.")
+    if path.is_file() and path.suffix.lower() != ".json":
+        if path not in colmap.files(path.parent).values():
+            hint = " To start from it, set model.initializer.name=ply and .ply." if path.suffix == ".ply" else ""
+            raise UserError(f"{path} is not a capture. Give a folder with photos and {WHAT_A_CAPTURE_IS}.{hint}")
+        path = path.parent
+    if path.is_file() or _readers(path):
+        return {Path(os.path.abspath(path.parent if path.is_file() else path)).name: path}  # noqa: PTH100  # keeps links
+    if found := {folder.relative_to(path).as_posix(): folder for folder in _below(path, DEEPEST_CAPTURE)}:
+        return found
+    hint = "Give the folder above it." if _readers(path.absolute().parent) else "Run COLMAP on the photos first."
+    raise UserError(f"{path} has no cameras: it needs {WHAT_A_CAPTURE_IS}. {hint}")
+
+
+def read(path: Path) -> Layout:
+    models, errors = [], []
+    for reader in _readers(path):
+        try:
+            models.append(reader())
+        except UserError as error:
+            errors.append(error)
+    if errors and not any(model.frames for model in models):
+        raise errors[0]
+    for problem in errors:
+        warn_once(f"Passed over a model: {problem}")
+    model = max(models, key=lambda one: (len(one.frames), one.points_file is not None))
+    if not model.frames:
+        raise UserError(
+            f"{path} has no photos: none of the {len(model.missing)} that {model.source} names ({some(model.missing)}) "
+            "was found. Put them into a folder `images` or `images_N` in the capture."
+        )
+    if len(models) > 1:
+        tell_once(
+            f"{path} holds {len(models)} models. Using {model.source}, which has {len(model.frames)} photos present."
+        )
+    if model.missing:
+        warn_once(f"{model.source}: Left out {len(model.missing)} frames whose photo is missing: {some(model.missing)}")
+    frames = sorted(model.frames, key=lambda frame: (transforms.SPLITS.index(frame.split), natural(frame.name)))
+    return Layout(path if path.is_dir() else path.parent, frames, *_points(model.points_file))
+
+
+def _points(path: Path | None) -> tuple[np.ndarray, np.ndarray]:
+    if path is None:
+        return np.empty((0, 3)), np.empty((0, 3))
+    if path.suffix.lower() == ".ply":
+        return ply.read(path)[:2]
+    points, colours = colmap.read_points(path)
+    is_finite = np.isfinite(points).all(1) & np.isfinite(colours).all(1)
+    if not is_finite.all():
+        warn_once(f"{path}: Left out {np.sum(~is_finite):,} points that are not finite.")
+    return points[is_finite], colours[is_finite]
+
+
+def _below(folder: Path, depth: int) -> Iterator[Path]:
+    for child in sorted(folder.glob("[!._]*/"), key=lambda path: natural(path.name)):
+        if _readers(child):
+            yield child
+        elif inside := list(_below(child, depth - 1) if depth > 1 else ()):
+            yield from inside
+        elif photo_folders(child):
+            warn_once(f"Left out {child}, which has photos but no cameras.")
+
+
+def _readers(path: Path) -> list[Callable[[], Model]]:
+    """One for each model of the capture at this path."""
+    if path.is_file():
+        return [partial(transforms.read, path)]
+    readers: list[Callable[[], Model]] = [
+        partial(transforms.read, file)
+        for name in ("transforms_train.json", "transforms.json")
+        if (file := path / name).is_file()
+    ]
+    is_inside = path.absolute().name == "sparse"
+    places = (*PLACES, "*") if is_inside or photo_folders(path) else PLACES
+    folders = [path, *(folder for place in places for folder in sorted(path.glob(f"{place}/")))]
+    return readers + [
+        partial(colmap.read, folder, _photo_places(folder, path, is_inside or folder == path))
+        for folder in dict.fromkeys(folders)
+        if colmap.files(folder)
+    ]
+
+
+def _photo_places(model: Path, root: Path, may_leave_root: bool) -> list[Path]:
+    """The nearest photos come first, since an undistorted model lies beside its own."""
+    model, root = model.absolute(), root.absolute()
+    if root / "distorted" in model.parents:  # 3DGS keeps the originals apart
+        return [root / "input"]
+    levels = [level for level in (model, *model.parents[:3]) if may_leave_root or level.is_relative_to(root)]
+    for level in levels:
+        if folders := photo_folders(level):
+            return [*folders, level]
+    return [folder for level in levels for folder in (level, level / "input")]

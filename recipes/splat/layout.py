@@ -1,0 +1,96 @@
+"""What a capture's files say, before any photo is decoded, and where those photos are."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+
+from launcher import UserError
+
+from .lenses import Lens
+
+MOST_PHOTOS, MOST_POINTS, LARGEST_TEXT = 10_000, 20_000_000, 2 * 10**9
+PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".ppm")
+
+
+class Frame(NamedTuple):
+    name: str
+    photo: Path
+    rotation: np.ndarray  # (3, 3), from the world to a camera with OpenCV's axes
+    position: np.ndarray
+    lens: Lens
+    split: str = "train"
+
+
+class Model(NamedTuple):
+    """One of the reconstructions that a capture may hold."""
+
+    source: Path
+    frames: list[Frame]  # those whose photo is present
+    missing: list[str]
+    points_file: Path | None
+
+
+class Layout(NamedTuple):
+    folder: Path
+    frames: list[Frame]
+    points: np.ndarray  # (points, 3)
+    colours: np.ndarray  # (points, 3), from 0 to 1
+
+
+def require_few(count: int, most: int, what: str, path: Path) -> None:
+    if count > most:
+        raise UserError(f"{path} has {count:,} {what}, and the limit is {most:,}. Thin them out, or split the scene.")
+
+
+def natural(name: str) -> list[str | int]:
+    """Sorts 2 before 10."""
+    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]{1,18})", name))]
+
+
+def photo_folders(base: Path) -> list[Path]:
+    """`images`, then `images_N` from the largest photos to the smallest."""
+    found = [path for path in base.glob("*/") if re.fullmatch(r"images?(_\d+)?", path.name.lower())]
+    return sorted(found, key=lambda path: natural(path.name.lower()))
+
+
+def locate(names: list[str], folders: Iterable[Path]) -> list[Path | None]:
+    """Each name's photo, from the one folder that has the most of them.
+
+    Names may come from another machine: with its folders, with backslashes, in another case, or with another
+    extension or none.
+    """
+
+    @cache
+    def listing(folder: Path) -> dict[str, Path]:
+        files = [path for path in folder.glob("*") if path.suffix.lower() in PHOTO_SUFFIXES and path.is_file()]
+        files.sort(key=lambda path: (PHOTO_SUFFIXES.index(path.suffix.lower()), path.name), reverse=True)
+        by_stem = {path.stem.lower(): path for path in files}
+        return by_stem | {path.name.lower(): path for path in files} | {path.name: path for path in files}
+
+    def find(path: Path) -> Path | None:
+        try:
+            if path.is_file():
+                return path
+            files = listing(path.parent)
+        except OSError:  # a name too long to be a file's
+            return None
+        stem = path.stem if path.suffix.lower() in (*PHOTO_SUFFIXES, ".exr", ".heic") else path.name
+        return files.get(path.name.lower()) or files.get(stem.lower())
+
+    paths = [PurePosixPath(name.replace("\\", "/")) for name in names]
+    spellings = [[PurePosixPath(*path.parts[part]) for path in paths] for part in np.s_[:, 1:, -2:, -1:]]
+    best: list[Path | None] = [None] * len(names)
+    for folder in folders:
+        for spelling in spellings:
+            if None not in best:
+                return best
+            found = [find(folder / path) if path.parts else None for path in spelling]
+            # Shortened names, such as those of left/1.jpg and right/1.jpg, must not fall on one photo.
+            is_distinct = len({*found} - {None}) == len({path for path, one in zip(paths, found, strict=True) if one})
+            if is_distinct and found.count(None) < best.count(None):
+                best = found
+    return best

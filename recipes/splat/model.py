@@ -1,0 +1,46 @@
+"""An initializer and a scene optimizer. Either is a module only if it has weights."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from launcher import UserError
+
+from . import adam, initializers
+from .config import ModelConfig
+from .feedforward import FeedForward
+from .fitting import SceneOptimizer, Start, Task
+from .learned import LearnedOptimizer
+
+
+def trained_parts(config: ModelConfig) -> list[str]:
+    has_weights = {"initializer": config.initializer.name == "network", "optimizer": config.optimizer.name == "learned"}
+    return [part for part, has in has_weights.items() if has]
+
+
+class Splatter(nn.Module):
+    def __init__(self, config: ModelConfig, parts: list[str]) -> None:
+        """`parts` are those that the run trained. They stay, so that a call may still choose Adam or the points."""
+        super().__init__()
+        if missing := [part for part in trained_parts(config) if part not in parts]:
+            raise UserError(f"model.{missing[0]}.name asks for a network that this run did not train. Train a new run.")
+        self.config = config
+        self.initializer = FeedForward(config) if "initializer" in parts else None
+        self.optimizer = LearnedOptimizer(config) if "optimizer" in parts else None
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def start(self, task: Task, most: int, fill: float = 0.0) -> Start:
+        """See `initializers.initialize`."""
+        own, rng = self.config.initializer, np.random.default_rng(task.seed)
+        if self.initializer is not None and own.name == "network":
+            count = own.count or max(1, initializers.by_density(task.capture, own.density, most))
+            return self.initializer(task.capture, task.context, count, rng)
+        return Start(initializers.initialize(task.capture, task.context, self.config, most, fill, rng).to(self.device))
+
+    def scene_optimizer(self, task: Task, horizon: int) -> SceneOptimizer | None:
+        """Only Adam is told how many steps it has."""
+        name = self.config.optimizer.name
+        return self.optimizer if name == "learned" else adam.tuned(task.capture, horizon) if name == "adam" else None
