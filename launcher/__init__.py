@@ -10,6 +10,7 @@ from .files import cached, stamp
 from .text import read_text, read_yaml
 
 if TYPE_CHECKING:
+    from .api import load, resume, train
     from .processes import share
     from .randomness import Draw, Draws
     from .recipe import Examples, Recipe
@@ -28,15 +29,18 @@ __all__ = [
     "Recipe",
     "UserError",
     "cached",
+    "load",
     "log",
     "nearest",
     "progress",
     "read_sheet",
     "read_text",
     "read_yaml",
+    "resume",
     "setting",
     "share",
     "stamp",
+    "train",
     "whole_weights",
 ]
 
@@ -48,8 +52,11 @@ _LAZY = {
     "Loss": "sums",
     "Mean": "sums",
     "Recipe": "recipe",
+    "load": "api",
     "read_sheet": "tables",
+    "resume": "api",
     "share": "processes",
+    "train": "api",
     "whole_weights": "sharding",
 }
 

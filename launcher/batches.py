@@ -1,6 +1,7 @@
 """Which examples make up each step, and how processes and micro-batches divide them."""
 
 import math
+import sys
 from collections.abc import Generator, Mapping
 from copy import copy
 from dataclasses import fields, is_dataclass
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from .config import EvalConfig, TrainConfig
 from .errors import UserError
 from .randomness import Draw, derive_seed, seed_globals
 from .recipe import Examples, Recipe
@@ -26,6 +28,18 @@ class MicroBatch(NamedTuple):
     is_padding: bool  # repeats an example without weight, because every process must join every backward pass
 
 
+def chosen(size: int, settings: TrainConfig | EvalConfig, name: str) -> range:
+    """The indices that `first_example` and `examples` leave of a set."""
+    if not (indices := range(size)[settings.first_example :][: settings.examples]):
+        key = "train" if isinstance(settings, TrainConfig) else "eval"
+        raise UserError(
+            f"{key}.first_example is past the {size:,} examples of {name}."
+            if size
+            else f"{name.capitalize()} is empty."
+        )
+    return indices
+
+
 def divide(items: range, parts: int) -> list[range]:
     """Consecutive parts whose lengths differ by one at most, the longer first."""
     size, longer = divmod(len(items), parts)
@@ -37,6 +51,10 @@ def _epoch_order(seed: int, epoch: int, size: int) -> np.ndarray:
     return np.random.default_rng(derive_seed(seed, "epoch", epoch)).permutation(size)
 
 
+def training_indices(items: Examples | None, settings: TrainConfig) -> range:
+    return chosen(sys.maxsize if items is None else len(items), settings, "the training set")
+
+
 class Batches(Dataset):
     """This process's micro-batches of every step after `step`, by which `position` examples were used."""
 
@@ -44,6 +62,7 @@ class Batches(Dataset):
         self.recipe, self.items, self.rank, self.world = recipe, items, rank, world
         self.seed, self.settings = recipe.config.seed, recipe.config.train
         self.first_step, self.first_position = step + 1, position
+        self.indices = training_indices(items, self.settings)
 
     def positions(self, step: int) -> range:
         """The places in the run of the whole batch's examples."""
@@ -51,10 +70,8 @@ class Batches(Dataset):
         return range(start, start + self.settings.batch_size)
 
     def index(self, position: int) -> int:
-        if self.items is None:
-            return position
-        epoch, place = divmod(position, len(self.items))
-        return int(_epoch_order(self.seed, epoch, len(self.items))[place])
+        epoch, place = divmod(position, len(self.indices))
+        return self.indices[place if self.items is None else _epoch_order(self.seed, epoch, len(self.indices))[place]]
 
     def __getitem__(self, step: int) -> list[MicroBatch] | UserError:
         whole = self.positions(step)
@@ -69,8 +86,10 @@ class Batches(Dataset):
         seed_globals(CPU, self.seed, "load", positions.start)
         examples = []
         for position in positions:
-            item = position if self.items is None else self.items[self.index(position)]
-            examples.append(self.recipe.example(item, Draw(self.seed, "load", step, position)))
+            index = self.index(position)
+            # An example that is made from its draw must have the same draw whenever it comes round.
+            item, place = (index, index) if self.items is None else (self.items[index], position)
+            examples.append(self.recipe.example(item, Draw(self.seed, "load", step, place)))
         return self.recipe.collate(examples)
 
     def stream(self, device: torch.device) -> Generator[list[MicroBatch], None, None]:

@@ -29,7 +29,7 @@ SECONDS_PER_RUN = 600
 SETTINGS = (
     *("train.device=cpu", "train.precision=fp32", "train.threads=1", "train.accumulate=1", "train.max_time=null"),
     *("eval.every=0", "eval.patience=null", "checkpoint.every=1", "checkpoint.keep_every=1", "log.every=1"),
-    "wandb.enabled=false",
+    *("wandb.enabled=false", "tensorboard.enabled=false", "log.curves=false"),
 )
 
 

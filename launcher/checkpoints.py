@@ -9,14 +9,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from . import processes
 from .config import CheckpointConfig
 from .console import log
 from .errors import UserError
 from .files import remove_folder, writing_folder
 
 FORMAT = 1
-MANIFEST = "manifest.json"
+MANIFEST, STATE = "manifest.json", "state.json"
 
 Files = dict[str, bytes]
 
@@ -40,7 +39,7 @@ class Checkpoints:
         self.folder.mkdir(exist_ok=True)
         try:
             with writing_folder(self.path(step)) as aside:
-                _write_manifest(aside, step, best_step, _write_files(aside, files))
+                write_into(aside, step, best_step, files)
         except OSError:
             # After an error, several processes may save the same step, and one is enough.
             if not self.path(step).exists():
@@ -48,6 +47,8 @@ class Checkpoints:
 
     def write_together(self, step: int, best_step: int | None, files: Files) -> None:
         """Every process writes its own files into one checkpoint, which the first completes."""
+        from . import processes  # imports torch, which listing runs can do without
+
         self.folder.mkdir(exist_ok=True)
         with ExitStack() as stack:
             aside = processes.on_main(lambda: stack.enter_context(writing_folder(self.path(step))))
@@ -107,6 +108,10 @@ class Checkpoints:
             return read_manifest(self.path(step))["best_step"]
         except DamagedError:
             return None
+
+
+def write_into(folder: Path, step: int, best_step: int | None, files: Files) -> None:
+    _write_manifest(folder, step, best_step, _write_files(folder, files))
 
 
 def _write_files(folder: Path, files: Files) -> dict[str, str]:

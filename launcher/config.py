@@ -42,6 +42,8 @@ class TrainConfig:
     device: str = setting("auto", "`auto`, `cpu`, `gpu`, or one such as `cuda:1`. `auto` never takes `mps`.")
     threads: int | None = setting(None, "CPU threads per process. Unset, as the run had them, or torch's.", at_least=1)
     workers: int = setting(0, "Data-loading processes per process.", at_least=0)
+    examples: int | None = setting(None, "Train on only this many examples, such as 1 to overfit.", at_least=1)
+    first_example: int = setting(0, "Where in the training set they begin, from 0.", at_least=0)
     max_skips: int = setting(20, "Stop after this many non-finite steps in a row.", at_least=1)
 
     def __post_init__(self) -> None:
@@ -111,6 +113,8 @@ class EvalConfig:
     metric: str | None = setting(None, "`SET/METRIC` that picks the best checkpoint. Unset, the first reported.")
     mode: Literal["min", "max"] = setting("min", "Whether a lower or a higher metric is better.")
     patience: int | None = setting(None, "Stop after this many evaluations without a new best.", at_least=1)
+    examples: int | None = setting(None, "Evaluate only this many examples of each set.", at_least=1)
+    first_example: int = setting(0, "Where in each set they begin, from 0.", at_least=0)
     probe: bool = setting(True, "Evaluate one example of each set before training, to find a fault early.")
 
 
@@ -125,6 +129,7 @@ class CheckpointConfig:
 @dataclass(kw_only=True)
 class LogConfig:
     every: int = setting(50, "Steps between rows of `metrics.jsonl`.", at_least=1)
+    curves: bool = setting(True, "Keep a picture of the metrics in the run's `curves.png`.")
 
 
 @dataclass(kw_only=True)
@@ -135,6 +140,11 @@ class WandbConfig:
     name: str | None = setting(None, "The run's name there. Unset, that of its folder.")
     mode: Literal["online", "offline"] | None = setting(None, "Unset, as `WANDB_MODE` says, or online.")
     upload: bool = setting(False, "Upload each checkpoint as a version of an artifact named after the run's id.")
+
+
+@dataclass(kw_only=True)
+class TensorBoardConfig:
+    enabled: bool = setting(False, "Write the config, the metrics and the pictures to the run's `tensorboard/`.")
 
 
 @dataclass(kw_only=True)
@@ -153,6 +163,7 @@ class DataConfig:
 @dataclass(kw_only=True)
 class Config:
     recipe: str = setting("", "Set by `--recipe`.")
+    preset: str | None = setting(None, "Set by `--config`. In a file, it names the preset that the file builds on.")
     seed: int = setting(0, "Decides everything random.", at_least=0)
     data: DataConfig = field(default_factory=DataConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
@@ -164,6 +175,7 @@ class Config:
     log: LogConfig = field(default_factory=LogConfig)
     init: InitConfig = field(default_factory=InitConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
+    tensorboard: TensorBoardConfig = field(default_factory=TensorBoardConfig)
 
 
 def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -3,9 +3,10 @@
 Values stay text until the key's type is known, because YAML alone makes `007` a 7 and `no` a False.
 """
 
+import json
 import math
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, fields, is_dataclass
 from decimal import Decimal
@@ -34,13 +35,16 @@ def read_layer(path: Path) -> Layer:
     return str(path), values or {}
 
 
+def presets_in(folder: Path | None) -> dict[str, Path]:
+    return {file.stem: file for file in sorted(folder.glob("*.yaml"))} if folder else {}
+
+
 def choose_layers(choices: Sequence[str], presets: Path | None, fallback: str) -> list[Layer]:
-    """The preset that `--config` names, or else the `fallback` if the recipe has it, and then the files."""
-    known = {file.stem: file for file in sorted(presets.glob("*.yaml"))} if presets else {}
+    """The preset that `--config` names, or else one of the files does, or else the `fallback`; and then the files."""
+    known, files = presets_in(presets), []
     named = list(dict.fromkeys(choice for choice in choices if choice in known or choice == "default"))
     if len(named) > 1:
         raise UserError(f"--config names the presets {' and '.join(named)}. Choose one.")
-    files = [known[name] for name in named or [fallback, "default"] if name in known][:1]
     for choice in choices:
         path = Path(choice).expanduser()
         if choice in named:
@@ -49,8 +53,25 @@ def choose_layers(choices: Sequence[str], presets: Path | None, fallback: str) -
             raise UserError(f"The config file {choice} does not exist.")
         if not path.exists() or path.is_dir():
             raise UserError(f"'{choice}' is neither a preset nor a file. {nearest(choice, known or ['default'])}")
-        files.append(path)
-    return [read_layer(file) for file in files]
+        files.append(read_layer(path))
+    for origin, values in reversed(files):
+        with _blaming(origin):
+            name = _typed(values.pop("preset", Unquoted()), str | None, "preset", Config)
+            if name is not None and name not in known:
+                raise UserError(f"There is no preset '{name}'. {nearest(name, known)}")
+        named += [name] if name else []
+    chosen = [name for name in named[:1] or [fallback, "default"] if name in known][:1]
+    return [*(layer for name in chosen for layer in (read_layer(known[name]), ("", {"preset": name}))), *files]
+
+
+def as_overrides(values: Mapping[str, Any] | Sequence[str]) -> list[str]:
+    """Python's values as they would be typed."""
+    if not isinstance(values, Mapping):
+        return [values] if isinstance(values, str) else list(values)
+    return [
+        f"{key}={json.dumps(value, default=str, ensure_ascii=False) if isinstance(value, list | tuple) else value}"
+        for key, value in flatten(dict(values)).items()
+    ]
 
 
 def override_layers(overrides: Iterable[str]) -> list[Layer]:
@@ -59,6 +80,8 @@ def override_layers(overrides: Iterable[str]) -> list[Layer]:
         key, equals, value = override.partition("=")
         if not equals or not key.strip():
             raise UserError(f"'{override}' is not of the form key=value, such as train.steps=100.")
+        if key.strip() == "preset":
+            raise UserError(f"A preset is chosen with --config {value}, when a run starts.")
         layers.append(("", {key.strip(): Unquoted(value)}))
     return layers
 

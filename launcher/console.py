@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -85,6 +85,13 @@ def progress(items: Iterable[T], label: str, total: int | None = None, done: int
 def table(rows: Mapping[str, object]) -> str:
     width = max(map(len, rows), default=0)
     return "\n".join(f"  {name:<{width}}  {_shown(value)}" for name, value in rows.items())
+
+
+def columns(rows: Sequence[Mapping[str, object]]) -> str:
+    """Rows with the same keys, under those as a header."""
+    cells = [list(rows[0]), *(["-" if value is None else _shown(value) for value in row.values()] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def line(values: Mapping[str, object]) -> str:

@@ -1,7 +1,10 @@
 """Errors that are told in a line or two, with no traceback."""
 
+import sysconfig
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
+from types import TracebackType
 
 
 class RunError(Exception):
@@ -14,6 +17,15 @@ class UserError(RunError):
     """A mistake in the call, the config or an input. The message names the cause and the fix."""
 
     exit_status = 2
+
+
+def from_users_line(trace: TracebackType | None) -> TracebackType | None:
+    """A traceback from its first line in the user's own code, or the whole if it has none."""
+    libraries = ("<", str(Path(__file__).parent), *map(sysconfig.get_path, ("stdlib", "purelib", "platlib", "scripts")))
+    step = trace
+    while step is not None and step.tb_frame.f_code.co_filename.startswith(libraries):
+        step = step.tb_next
+    return step or trace
 
 
 def nearest(name: str, valid: Iterable[str], likeness: float = 0.6) -> str:

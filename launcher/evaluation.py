@@ -8,8 +8,9 @@ import torch
 from torch import nn
 
 from . import processes
-from .batches import to_device
+from .batches import chosen, to_device
 from .config import EvalConfig
+from .contract import call
 from .errors import UserError, nearest
 from .randomness import Draws, seed_globals
 from .recipe import Examples, Recipe
@@ -30,33 +31,47 @@ def watching(model: nn.Module) -> Iterator[None]:
             module.training = mode
 
 
+def evaluation_sets(recipe: Recipe, split: str, quick: bool, device: torch.device) -> Mapping[str, Examples]:
+    seed_globals(device, recipe.config.seed, "data")  # as for the training set, so that a `random_split` is the same
+    sets = call(recipe.evaluation_sets, split, quick=quick)
+    for name, examples in sets.items():
+        chosen(len(examples), recipe.config.eval, f"the evaluation set {split}/{name}")
+    return sets
+
+
 def evaluate(
-    recipe: Recipe, model: nn.Module, split: str, sets: Mapping[str, Examples], device: torch.device
+    recipe: Recipe,
+    model: nn.Module,
+    split: str,
+    sets: Mapping[str, Examples],
+    device: torch.device,
+    most: int | None = None,
 ) -> dict[str, float]:
     """Metrics by `SPLIT/SET/METRIC`, in fp32. Every process must call it, and all get the same."""
     metrics = {}
     with watching(model):
         for name, examples in sets.items():
-            for metric, value in _evaluate_set(recipe, model, f"{split}/{name}", examples, device).items():
+            for metric, value in _evaluate_set(recipe, model, f"{split}/{name}", examples, device, most).items():
                 metrics[f"{split}/{name}/{metric}"] = float(value)
     return metrics
 
 
-def _evaluate_set(recipe: Recipe, model: nn.Module, name: str, examples: Examples, device: torch.device) -> dict:
+def _evaluate_set(
+    recipe: Recipe, model: nn.Module, name: str, examples: Examples, device: torch.device, most: int | None
+) -> dict[str, float]:
     config = recipe.config
-    if not len(examples):
-        raise UserError(f"The evaluation set {name} is empty.")
+    indices = chosen(len(examples), config.eval, f"the evaluation set {name}")[:most]
     micro_batches = config.train.accumulate * processes.world_size()
     size = config.eval.batch_size or math.ceil(config.train.batch_size / micro_batches)
 
     def evaluate_batch(start: int) -> Sums:
-        positions = range(start, min(start + size, len(examples)))
+        positions = range(start, min(start + size, indices.stop))
         seed_globals(device, config.seed, name, start)
         batch = to_device(recipe.collate([examples[position] for position in positions]), device)
-        return to_sums(recipe.evaluate(model, batch, Draws(config.seed, name, 0, positions, device)))
+        return to_sums(call(recipe.evaluate, model, batch, Draws(config.seed, name, 0, positions, device)))
 
-    parts = processes.share(evaluate_batch, range(0, len(examples), size), f"Evaluating {name}")
-    return recipe.summarize(averages(add(parts)))
+    parts = processes.share(evaluate_batch, indices[::size], f"Evaluating {name}")
+    return call(recipe.summarize, averages(add(parts)))
 
 
 def watched_key(config: EvalConfig, metrics: Mapping[str, float]) -> str:

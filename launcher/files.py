@@ -86,6 +86,16 @@ def locked(path: Path, *, wait: bool) -> Iterator[None]:
         yield
 
 
+def is_locked(path: Path) -> bool:
+    """By another process. Asking takes no lock, so it cannot get in a writer's way."""
+    try:
+        with path.open() as file:
+            os.lockf(file.fileno(), os.F_TEST, 0)
+    except OSError as error:
+        return error.errno in (errno.EACCES, errno.EAGAIN)
+    return False
+
+
 def cached(name: str, key: object, build: Callable[[Path], None]) -> Path:
     """A folder in the user's cache, which `build` fills once for each `key` of JSON values.
 

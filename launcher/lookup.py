@@ -7,12 +7,14 @@ from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .errors import UserError, nearest
 
 if TYPE_CHECKING:
     from .recipe import Recipe
+
+_handed: dict[str, type["Recipe"]] = {}
 
 
 def installed() -> dict[str, EntryPoint]:
@@ -32,32 +34,59 @@ def summary(point: EntryPoint) -> str:
 
 def canonical(name: str) -> str:
     """The name under which a recipe is found again from any working directory."""
-    return str(Path(name).expanduser().absolute()) if name.endswith(".py") else name
+    place, member = _split(name)
+    return ":".join(filter(None, [str(Path(place).expanduser().absolute()), member])) if file_of(name) else name
+
+
+def file_of(name: str) -> Path | None:
+    place, _ = _split(name)
+    return Path(place) if place.endswith(".py") else None
+
+
+def name_of(recipe: type["Recipe"]) -> str:
+    """For a class that Python code hands us. Its file finds it again; a notebook's is found where it is defined."""
+    file = getattr(sys.modules.get(recipe.__module__), "__file__", None)
+    is_loose = file is not None and "." not in recipe.__module__
+    name = canonical(f"{file if is_loose else recipe.__module__}:{recipe.__name__}")
+    _handed[name] = recipe
+    return name
 
 
 def find_recipe(name: str) -> type["Recipe"]:
-    points = installed()
+    if name in _handed:
+        return _handed[name]
+    points, (place, member) = installed(), _split(name)
     if name in points:
-        point = points[name]
-        try:
-            found = point.load()
-        except ModuleNotFoundError as error:
-            if not point.extras:
-                raise
-            raise UserError(
-                f"The recipe {name} needs the package {error.name}. "
-                f"In the project's folder, run: pip install '.[{','.join(point.extras)}]'"
-            ) from None
-    elif name.endswith(".py"):
-        found = _import_file(Path(name))
+        found = _load(points[name])
     else:
-        found = _import_module(name, points)
-    return _recipe_in(found, name) if isinstance(found, ModuleType) else found
+        found = _import_file(Path(place)) if file_of(name) else _import_module(place, points)
+    return _recipe_in(found, place, member) if isinstance(found, ModuleType) else found
+
+
+def _split(name: str) -> tuple[str, str]:
+    """A file or a module, and the class that follows its colon, if any."""
+    place, _, member = name.rpartition(":")
+    return (place, member) if place and member.isidentifier() else (name, "")
+
+
+def _load(point: EntryPoint) -> Any:
+    try:
+        return point.load()
+    except ModuleNotFoundError as error:
+        fix = (
+            f"In the project's folder, run: pip install '.[{','.join(point.extras)}]'"
+            if point.extras
+            else "Install it."
+        )
+        raise UserError(f"The recipe {point.name} needs the package {error.name}. {fix}") from None
 
 
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
-        raise UserError(f"The recipe file {path} does not exist.")
+        raise UserError(f"The recipe file {path} does not exist. If a run's has moved, add recipe=PATH.")
+    main = sys.modules["__main__"]
+    if Path(getattr(main, "__file__", "")).absolute() == path:
+        return main  # the script that is calling us, which must not run twice
     # Its own name might be that of a module in use, such as `random`.
     spec = spec_from_file_location(f"launcher_recipe_{path.stem}", path)
     assert spec is not None and spec.loader is not None
@@ -80,13 +109,20 @@ def _import_module(name: str, points: dict[str, EntryPoint]) -> ModuleType:
         raise
 
 
-def _recipe_in(module: ModuleType, name: str) -> type["Recipe"]:
+def _recipe_in(module: ModuleType, name: str, member: str) -> type["Recipe"]:
     from .recipe import Recipe
 
-    classes = [item for item in vars(module).values() if isinstance(item, type) and issubclass(item, Recipe)]
+    if member and not hasattr(module, member):
+        fix = "Define it first, or move it to a file and add recipe=FILE.py." if name == "__main__" else ""
+        raise UserError(f"{name} has no class {member}. {fix}".strip())
+    items = [getattr(module, member)] if member else vars(module).values()
+    classes = [item for item in items if isinstance(item, type) and issubclass(item, Recipe)]
     leaves = {item for item in classes if not any(other is not item and issubclass(other, item) for other in classes)}
     leaves.discard(Recipe)
     if len(leaves) != 1:
         found = ", ".join(sorted(item.__name__ for item in leaves)) or "none"
-        raise UserError(f"{name} must define one subclass of launcher.Recipe, and has {found}.")
-    return leaves.pop()
+        fix = f" Choose one with {name}:CLASS." if leaves else ""
+        raise UserError(f"{name} must define one subclass of launcher.Recipe, and has {found}.{fix}")
+    if missing := sorted((recipe := leaves.pop()).__abstractmethods__):
+        raise UserError(f"{recipe.__name__} in {name} must define {' and '.join(missing)}.")
+    return recipe

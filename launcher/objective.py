@@ -4,10 +4,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from .contract import call, place_of
 from .errors import UserError
 from .randomness import Draws
 from .recipe import Recipe
-from .sums import Loss, Mean
+from .sums import Loss
 
 
 class Objective(nn.Module):
@@ -18,11 +19,11 @@ class Objective(nn.Module):
         self.model, self.recipe = model, recipe
 
     def forward(self, batch: Any, draws: Draws) -> Tensor:
-        loss = self.recipe.loss(self.model, batch, draws)
-        if not isinstance(loss, Mean) or not isinstance(loss.total, Tensor) or loss.total.numel() != 1:
+        loss = call(self.recipe.loss, self.model, batch, draws)
+        if not isinstance(loss.total, Tensor) or not loss.total.requires_grad:
             raise UserError(
-                f"{type(self.recipe).__name__}.loss must return a launcher.Mean of one summed tensor and its count, "
-                f"such as Mean.of(errors), and returned {type(loss).__name__}."
+                f"The total from {place_of(self.recipe.loss)} has no gradient. "
+                "Compute it from the model's output, with no `detach`, `item` or `no_grad` on the way."
             )
         # Kept aside, because the wrappers around `forward` would copy or convert what it returns.
         self.loss = loss if isinstance(loss, Loss) else Loss(loss.total, loss.count)

@@ -50,6 +50,7 @@ def start(settings: TrainConfig) -> Accelerator:
         raise RunError(f"WORLD_SIZE is {world}, but Accelerate joined {accelerator.num_processes} processes.")
     if device.type == "cpu" or device.index is not None:
         accelerator.state.device = device  # not `cpu:0`, which safetensors rejects
+    settings.precision = precision  # type: ignore[assignment]  # so that a run's config says what `auto` became
     return accelerator
 
 
@@ -57,10 +58,6 @@ def set_threads(count: int) -> None:
     """For torch, and for the linear algebra of NumPy and SciPy, which keep pools of their own."""
     threadpool_limits(count, user_api="blas")
     torch.set_num_threads(count)
-
-
-def precision_of(accelerator: Accelerator) -> Any:
-    return "fp32" if accelerator.mixed_precision == "no" else accelerator.mixed_precision
 
 
 def rank() -> int:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from .config import Config
+from .contract import call
 from .randomness import Draw, Draws
 from .sums import Mean
 
@@ -28,6 +29,7 @@ class Recipe(ABC, Generic[C]):
     config_class: ClassVar[type[Config]] = Config
     presets: ClassVar[Path | None] = None  # a folder of NAME.yaml
     outputs: ClassVar[tuple[str, ...]] = ()  # the suffixes that `sample` writes; the first is the default
+    state_is_exported: ClassVar[bool] = True  # false if only training needs the `state_dict`
 
     def __init__(self, config: C) -> None:
         """Reads no data: `sample` must work where there is none."""
@@ -96,7 +98,7 @@ class Recipe(ABC, Generic[C]):
 
     def evaluate(self, model: Any, batch: Any, draws: Draws) -> Mapping[str, Mean]:
         """Metrics over a batch. Gradients are off; `torch.enable_grad()` turns them on."""
-        loss = self.loss(model, batch, draws)
+        loss = call(self.loss, model, batch, draws)
         return {"loss": loss, **getattr(loss, "metrics", {})}
 
     def summarize(self, means: dict[str, float]) -> dict[str, float]:

@@ -8,11 +8,12 @@ from torch import nn
 from . import processes
 from .checkpoints import Files
 from .console import line, log
+from .contract import call
 from .evaluation import watching
 from .files import remove_folder
 from .run_folder import RunFolder
 from .state import Best, State
-from .trackers import Wandb
+from .trackers import start_trackers
 
 SAVED = "last_saved.json"  # tells a run that has lost its checkpoints from one that never had any
 
@@ -25,7 +26,8 @@ class Recorder:
         self.is_main = processes.rank() == 0
         # A checkpoint from before its step's report is written again after it.
         self.saved_step = state.progress.step if state.progress.is_reported else None
-        self.wandb = Wandb(self.config, folder, is_on=self.is_main and self.config.wandb.enabled)
+        first_step = state.progress.step + state.progress.is_reported
+        self.trackers = start_trackers(self.config, folder, first_step) if self.is_main else []
         self.background = ThreadPoolExecutor(1)
         self.pending: Future[None] | None = None
 
@@ -33,10 +35,11 @@ class Recorder:
         pictures = {}
         if model_to_draw is not None:
             with watching(model_to_draw):
-                figures = self.state.recipe.pictures(model_to_draw)
-            pictures = {name: self.folder.draw(name, figure) for name, figure in figures.items()}
+                figures = call(self.state.recipe.pictures, model_to_draw)
+            pictures = {name: self.folder.draw(f"pictures/{name}", figure) for name, figure in figures.items()}
         self.folder.append(self.folder.metrics_file.name, row)
-        self.wandb.log(row, pictures)
+        for tracker in self.trackers:
+            tracker.log(row, pictures)
         # The terminal gets the gist: of an evaluation, only the metric that picks the best.
         shown = ("train/loss", "train/lr", best.goal.partition(" ")[2])
         log.info(f"step {row['step']}/{self.config.train.steps}  {line({k: row[k] for k in shown if k in row})}")
@@ -77,7 +80,8 @@ class Recorder:
 
     def close(self, exit_status: int) -> None:
         self.background.shutdown()
-        self.wandb.close(exit_status)
+        for tracker in self.trackers:
+            tracker.close(exit_status)
 
     def _write(
         self, write: Callable[[int, int | None, Files], None], step: int, best_step: int | None, files: Files
@@ -88,5 +92,6 @@ class Recorder:
         write(step, best_step, files)
         if self.is_main:
             self.folder.write(SAVED, {"step": step})
-            self.wandb.upload(self.folder.checkpoints.path(step), step, is_best=step == best_step)
+            for tracker in self.trackers:
+                tracker.upload(self.folder.checkpoints.path(step), step, is_best=step == best_step)
             self.folder.checkpoints.prune(self.config.checkpoint)

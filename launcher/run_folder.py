@@ -15,15 +15,16 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from .checkpoints import Checkpoints
+from .checkpoints import MANIFEST, Checkpoints
 from .console import log
 from .errors import UserError, nearest
-from .files import locked, remove_partial, sync, write_text, writing_beside
+from .files import is_locked, locked, remove_partial, sync, write_text, writing_beside
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 RUNS = Path("runs")
+STATUS = "status.json"
 
 
 class RunFolder:
@@ -47,15 +48,22 @@ class RunFolder:
         return cls(path)
 
     @classmethod
+    def under(cls, root: Path) -> list[Self]:
+        """The runs in a folder and in the sweeps there, in the order of their start."""
+        files = [*root.glob("*/environment.json"), *root.glob("*/*/environment.json")]
+        runs = [cls(file.parent) for file in sorted(files) if file.with_name("config.yaml").exists()]
+        return sorted(runs, key=lambda run: run._start())
+
+    @classmethod
     def find(cls, path: Path | None) -> Self:
         """The run at `path`, or the one under `runs/` that was started last."""
-        runs = [cls(file.parent) for file in RUNS.glob("*/config.yaml")]
+        runs = [] if path and cls(path).config_file.is_file() else cls.under(RUNS)
         if path is None:
             if not runs:
                 raise UserError(
                     f"There is no run under {RUNS}/. Name a run folder, or start one with `launcher train`."
                 )
-            newest = max(runs, key=lambda run: run.read("environment.json").get("time", ""))
+            newest = runs[-1]
             log.info(f"Using the newest run, {newest.path}")
             return newest
         if not (path / "config.yaml").is_file():
@@ -70,6 +78,18 @@ class RunFolder:
 
     def is_taken(self) -> bool:
         return any(path.exists() for path in (self.config_file, self.metrics_file, self.checkpoints.folder))
+
+    def is_export(self) -> bool:
+        return (self.path / MANIFEST).exists()
+
+    def is_being_written(self) -> bool:
+        return is_locked(self.path / ".lock")
+
+    def _start(self) -> str:
+        try:
+            return self.read("environment.json").get("time", "")
+        except UserError:
+            return ""
 
     @contextmanager
     def as_only_writer(self) -> Iterator[None]:
@@ -97,8 +117,16 @@ class RunFolder:
         with (self.path / name).open("a", encoding="utf-8") as file:
             file.write(strict_json(row) + "\n")
 
+    def rows(self) -> list[dict[str, Any]]:
+        """Those of `metrics.jsonl`, without one that is being written."""
+        lines = self.metrics_file.read_bytes().split(b"\n")[:-1] if self.metrics_file.exists() else []
+        try:
+            return list(map(json.loads, lines))
+        except ValueError as error:
+            raise UserError(f"{self.metrics_file} is damaged: {error}.") from None
+
     def draw(self, name: str, figure: "Figure") -> Path:
-        path = self.path / "pictures" / f"{name}.png"
+        path = self.path / f"{name}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
         with writing_beside(path) as aside:
             figure.savefig(aside)
@@ -125,10 +153,10 @@ def strict_json(row: Mapping[str, Any]) -> str:
     return json.dumps({k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()})
 
 
-def environment(recipe_file: Path, processes: int) -> dict[str, Any]:
+def environment(recipe_folder: Path, processes: int) -> dict[str, Any]:
     try:
         command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-        commit = subprocess.run(command, cwd=recipe_file.parent, capture_output=True, text=True).stdout.strip()
+        commit = subprocess.run(command, cwd=recipe_folder, capture_output=True, text=True).stdout.strip()
     except FileNotFoundError:
         commit = ""
     return {

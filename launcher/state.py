@@ -9,7 +9,8 @@ from accelerate import Accelerator
 from torch import nn
 
 from . import processes, sharding, weights
-from .checkpoints import Files
+from .checkpoints import STATE, Files
+from .contract import call
 from .ema import Average
 from .initial_weights import freeze, load_initial
 from .objective import Objective
@@ -19,8 +20,6 @@ from .recipe import Recipe
 from .schedules import Plateau
 from .sums import Sums
 from .weights import EMA, MODEL, OPTIMIZER, RECIPE
-
-STATE = "state.json"
 
 
 @dataclass
@@ -47,7 +46,7 @@ class Progress:
 
 def build_model(recipe: Recipe, device: torch.device) -> nn.Module:
     seed_globals(device, recipe.config.seed, "model")
-    return recipe.build_model().to(device)
+    return call(recipe.build_model).to(device)
 
 
 def stored_values(files: Files) -> dict[str, Any]:
@@ -61,7 +60,7 @@ class State:
         self.recipe, self.device, self.scaler = recipe, device, accelerator.scaler
         seed_globals(device, config.seed, "measure")
         # Through JSON, so that a new run sees the same values as a resumed one.
-        recipe.facts = stored_values(files)["facts"] if files else json.loads(json.dumps(recipe.measure()))
+        recipe.facts = stored_values(files)["facts"] if files else json.loads(json.dumps(call(recipe.measure)))
         # The twin is built and not copied, because not every model can be copied.
         twin = build_model(recipe, device) if config.ema.enabled else None
         self.model = build_model(recipe, device).train()
@@ -70,6 +69,7 @@ class State:
         else:
             recipe.initialize(self.model)
             load_initial(self.model, config.init)
+            call(recipe.state_dict)  # a mistake in it should not wait for the first save
         if twin is not None:
             twin.load_state_dict(weights.from_files(files, EMA) if files and EMA in files else self.model.state_dict())
         freeze(self.model, config.init.freeze)
@@ -107,7 +107,7 @@ class State:
             **weights.to_files(MODEL, self.model.state_dict()),
             **(weights.to_files(EMA, self.average.model().state_dict()) if self.average else {}),
             **weights.to_files(OPTIMIZER, self.optimizers.state_dict()),
-            **weights.to_files(RECIPE, self.recipe.state_dict()),
+            **weights.to_files(RECIPE, call(self.recipe.state_dict)),
             STATE: json.dumps(values, indent=2).encode(),
         }
 

@@ -36,7 +36,8 @@ class Stepper:
     def __init__(self, state: State, accelerator: Accelerator, stopper: Stopper) -> None:
         self.state, self.accelerator, self.stopper = state, accelerator, stopper
         self.config = state.recipe.config
-        self.prepared = state.objective if state.is_sharded else accelerator.prepare(state.objective)
+        self.forward = state.objective if state.is_sharded else accelerator.prepare(state.objective)
+        self.backward = accelerator.backward
         self.buffer_slots = [
             (module, name) for module in state.model.modules() for name, _ in module.named_buffers(recurse=False)
         ]
@@ -47,7 +48,7 @@ class Stepper:
         # A forward pass may change buffers, such as batch statistics, and a step that is not taken must not.
         buffers = [getattr(module, name).clone() for module, name in self.buffer_slots]
         try:
-            shares = processes.gather(self._backward(step, micro_batches))
+            shares = processes.gather(self._gradient(step, micro_batches))
         except Exception:
             self._restore(buffers)
             raise
@@ -73,7 +74,7 @@ class Stepper:
         state.is_whole = True
         return Outcome(max(share.stop_request for share in shares), fault)
 
-    def _backward(self, step: int, micro_batches: list[MicroBatch]) -> Share:
+    def _gradient(self, step: int, micro_batches: list[MicroBatch]) -> Share:
         """Leaves the gradient of the whole batch's summed loss, divided by the number of processes."""
         accelerator, device, seed = self.accelerator, self.accelerator.device, self.config.seed
         losses = []
@@ -82,10 +83,10 @@ class Stepper:
             draws = Draws(seed, "model", step, micro.positions, device)
             # Unsynchronised, a sharded model would have to keep its whole gradient.
             is_synced = micro is micro_batches[-1] or self.state.is_sharded
-            with nullcontext() if is_synced else accelerator.no_sync(self.prepared):
+            with nullcontext() if is_synced else accelerator.no_sync(self.forward):
                 with accelerator.autocast() if self.state.is_sharded else nullcontext():
-                    total = self.prepared(to_device(micro.data, device), draws)
-                accelerator.backward(total * 0 if micro.is_padding else total)
+                    total = self.forward(to_device(micro.data, device), draws)
+                self.backward(total * 0 if micro.is_padding else total)
             if not micro.is_padding:
                 losses.append(self.state.objective.loss)
         if self.state.scaler:

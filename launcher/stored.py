@@ -6,7 +6,7 @@ from typing import Any
 from .config import Config
 from .config_loader import Layer, differences, merge, read_layer
 from .errors import UserError
-from .lookup import canonical, find_recipe
+from .lookup import canonical, file_of, find_recipe
 from .recipe import Recipe
 from .run_folder import RunFolder
 
@@ -17,9 +17,12 @@ def reopen(folder: RunFolder, overrides: Sequence[Layer]) -> Recipe[Config]:
     names = [values["recipe"] for _, values in (stored, *overrides) if "recipe" in values]
     if not names:
         raise UserError(f"{folder.config_file} names no recipe, so {folder.path} is not a run folder.")
-    recipe_class = find_recipe(names[-1])
+    name, file = names[-1], file_of(names[-1])
+    if file and not file.exists() and (copy := folder.path / file.name).exists():  # an export holds one
+        name = str(copy) + name.removeprefix(str(file))
+    recipe_class = find_recipe(name := canonical(name))
     config = merge(recipe_class.config_class, [stored, *overrides])
-    config.recipe = canonical(config.recipe)
+    config.recipe = name
     return recipe_class(config)
 
 

@@ -5,73 +5,89 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from accelerate import Accelerator
 
 from . import processes, slurm
-from .batches import Batches
+from .batches import Batches, chosen, training_indices
 from .checkpoints import Files
 from .config import Config
 from .console import copied_to, log, table
+from .contract import call
 from .errors import UserError
-from .evaluation import evaluate, watched_key
+from .evaluation import evaluate, evaluation_sets, watched_key
 from .loop import Loop
+from .randomness import seed_globals
 from .recipe import Recipe
 from .recorder import Recorder
-from .run_folder import RunFolder, environment
+from .run_folder import STATUS, RunFolder, environment
 from .state import State, stored_values
 from .stopping import OUT_OF_TIME, Stopper
 
 Changes = Mapping[str, tuple[Any, Any]]
 
 
-class Trainer:
-    def __init__(self, recipe: Recipe[Config], started: float | None) -> None:
-        self.recipe, self.config = recipe, recipe.config
-        self.accelerator = processes.start(self.config.train)
-        job_end = processes.on_main(slurm.job_end)
-        self.stopper = Stopper(self.config.train.max_seconds(), job_end, started or time.time())
-        self.config.train.precision = processes.precision_of(self.accelerator)
+class Origin(NamedTuple):
+    """What a resumed run goes on from."""
 
-    def prepare(self, files: Files | None, changes: Changes, fingerprint: Mapping[str, str] | None = None) -> None:
+    files: Files | None  # of its checkpoint, if it has one
+    changes: Changes
+    fingerprint: Mapping[str, str]
+
+
+class Trainer:
+    def __init__(
+        self,
+        recipe: Recipe[Config],
+        accelerator: Accelerator,
+        started: float | None = None,
+        origin: Origin | None = None,
+    ) -> None:
         """Opens the data and builds the state, which is where the remaining mistakes show."""
-        recipe, config, self.changes = self.recipe, self.config, changes
+        self.recipe, self.config, self.accelerator = recipe, recipe.config, accelerator
+        config, (files, self.changes, fingerprint) = recipe.config, origin or (None, {}, {})
+        self.stopper = Stopper(config.train.max_seconds(), processes.on_main(slurm.job_end), started or time.time())
         stored = stored_values(files) if files else {}
         # Sums round differently on another number of threads, and launchers disagree on the default.
         inherited = stored["threads"] if stored.get("processes") == processes.world_size() else None
         processes.set_threads(config.train.threads or inherited or torch.get_num_threads())
-        self.items = recipe.training_set()
-        if self.items is not None and not len(self.items):
-            raise UserError("The training set is empty.")
-        self.size = "made as needed" if self.items is None else f"{len(self.items):,}"
-        self.fingerprint = {**recipe.fingerprint(), "the number of training examples": self.size}
+        seed_globals(accelerator.device, config.seed, "data")  # for a plain script's `randn` or `random_split`
+        self.items = call(recipe.training_set)
+        self.indices = training_indices(self.items, config.train)
+        size = "made as needed" if self.items is None else f"{len(self.items):,}"
+        self.fingerprint = {**recipe.fingerprint(), "the number of training examples": size}
         if fingerprint:
-            _refuse_other_data(fingerprint, self.fingerprint, changes)
-        self.validation = recipe.evaluation_sets("val", quick=True) if config.eval.every else {}
-        self.state = State(recipe, self.accelerator, files, list(changes))
+            _refuse_other_data(fingerprint, self.fingerprint, self.changes)
+        self.validation = evaluation_sets(recipe, "val", True, accelerator.device) if config.eval.every else {}
+        self.state = State(recipe, accelerator, files, list(self.changes))
         if self.validation and config.eval.probe:
-            samples = {name: [examples[0]] if len(examples) else [] for name, examples in self.validation.items()}
-            probed = evaluate(recipe, self.state.evaluated_model(), "val", samples, self.accelerator.device)
+            probed = evaluate(recipe, self.state.evaluated_model(), "val", self.validation, accelerator.device, most=1)
             watched_key(config.eval, probed)
 
+    def batches(self) -> Batches:
+        place = (self.state.progress.step, self.state.progress.position, processes.rank(), processes.world_size())
+        return Batches(self.recipe, self.items, *place)
+
     def environment(self) -> dict[str, Any]:
-        return environment(Path(inspect.getfile(type(self.recipe))), processes.world_size())
+        file = getattr(inspect.getmodule(type(self.recipe)), "__file__", None)  # a notebook has none
+        return environment(Path(file).parent if file else Path(), processes.world_size())
 
     def run(self, folder: RunFolder) -> int:
-        progress, status = self.state.progress, 1
+        status, is_main = 1, processes.rank() == 0
         with ExitStack() as stack:
             stack.enter_context(self.stopper.listening())
-            if processes.rank() == 0:
+            if is_main:
                 stack.enter_context(copied_to(folder.log_file))
+                folder.write(STATUS, {"state": "running"})  # once the lock is gone, this reads as failed
             self._introduce(folder)
             recorder = Recorder(self.state, folder)
             stack.callback(lambda: recorder.close(status))
-            place = (progress.step, progress.position, processes.rank(), processes.world_size())
-            batches = Batches(self.recipe, self.items, *place)
-            loop = Loop(self.state, batches, self.validation, self.accelerator, self.stopper, recorder)
+            loop = Loop(self.state, self.batches(), self.validation, self.accelerator, self.stopper, recorder)
             status = loop.run()
-            processes.gather(None)  # a launcher ends all processes once one exits, so none does before the save
+            # All wait for it: a launcher ends all processes once one exits, so none may before the save.
+            processes.on_main(lambda: folder.write(STATUS, {"state": "done" if loop.is_finished() else "stopped"}))
             self._conclude(folder, loop, status)
         return status
 
@@ -86,8 +102,13 @@ class Trainer:
             **({"sharding": f"FSDP over {world} processes"} if self.state.is_sharded else {}),
             "precision": config.train.precision,
             "parameters": f"{parameters:,}" + (f", of which {trained:,} are trained" if trained < parameters else ""),
-            "training examples": self.size,
-            **{f"val/{name} examples": f"{len(examples):,}" for name, examples in self.validation.items()},
+            "training examples": "made as needed"
+            if self.items is None and not config.train.examples
+            else f"{len(self.indices):,}",
+            **{
+                f"val/{name} examples": f"{len(chosen(len(examples), config.eval, name)):,}"
+                for name, examples in self.validation.items()
+            },
             "steps": f"{config.train.steps:,} with batches of {config.train.batch_size}",
             **{f"changed {key}": f"{old} to {new}" for key, (old, new) in self.changes.items()},
             "run folder": folder.path,

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
+
+from accelerate import Accelerator
 
 from . import processes
 from .checkpoints import read
@@ -17,7 +20,12 @@ from .recipe import Recipe
 from .recorder import SAVED
 from .run_folder import RunFolder
 from .stored import changed_keys, reopen
-from .trainer import Trainer
+from .trainer import Origin, Trainer
+
+
+class Ending(NamedTuple):
+    folder: RunFolder
+    status: int  # to exit with
 
 
 def configure(name: str, configs: Sequence[str], overrides: Sequence[str], preset: str = "default") -> Recipe[Config]:
@@ -30,11 +38,11 @@ def configure(name: str, configs: Sequence[str], overrides: Sequence[str], prese
 
 def train(
     recipe: Recipe[Config], run_dir: Path | None = None, or_resume: bool = False, started: float | None = None
-) -> int:
-    """Starts a run, and returns the exit status. A time limit counts from `started`."""
-    trainer = Trainer(recipe, started)
+) -> Ending:
+    """Starts a run. A time limit counts from `started`."""
+    accelerator = processes.start(recipe.config.train)
     if run_dir and or_resume and processes.on_main(RunFolder(run_dir).config_file.exists):
-        return _continue(trainer, RunFolder(run_dir), reset_optimizer=False)
+        return _continue(recipe, accelerator, RunFolder(run_dir), False, started)
 
     def refuse_if_taken() -> None:
         if run_dir and (folder := RunFolder(run_dir)).is_taken():
@@ -43,7 +51,7 @@ def train(
             raise UserError(f"--run-dir {run_dir} is a file. Choose a folder.")
 
     processes.on_main(refuse_if_taken)
-    trainer.prepare(None, {})
+    trainer = Trainer(recipe, accelerator, started)
     with ExitStack() as held:
 
         def create() -> RunFolder:
@@ -55,21 +63,28 @@ def train(
             _write_config(folder, recipe.config)  # last, because this file makes the folder a run
             return folder
 
-        return trainer.run(processes.on_main(create))
+        folder = processes.on_main(create)
+        return Ending(folder, trainer.run(folder))
 
 
 def resume(
     run: Path | None, overrides: Sequence[str] = (), reset_optimizer: bool = False, started: float | None = None
-) -> int:
-    """Continues a run from its newest whole checkpoint, and returns the exit status."""
+) -> Ending:
+    """Continues a run from its newest whole checkpoint."""
     folder = RunFolder.find(run)
     recipe = reopen(folder, override_layers(overrides))
     _require_data(recipe.config)
-    return _continue(Trainer(recipe, started), folder, reset_optimizer)
+    return _continue(recipe, processes.start(recipe.config.train), folder, reset_optimizer, started)
 
 
-def _continue(trainer: Trainer, folder: RunFolder, reset_optimizer: bool) -> int:
-    recipe, changes = trainer.recipe, changed_keys(folder, trainer.config)
+def _continue(
+    recipe: Recipe[Config], accelerator: Accelerator, folder: RunFolder, reset_optimizer: bool, started: float | None
+) -> Ending:
+    if folder.is_export():
+        raise UserError(
+            f"{folder.path} is an export, which has no optimizer. Train a new run with init.source={folder.path}"
+        )
+    changes = changed_keys(folder, recipe.config)
     if fixed := [key for key in changes if key.startswith(("init.source", "init.parts"))]:
         raise UserError(f"{fixed[0]} gives the weights before step 1, so it cannot change now. Train a new run.")
     with ExitStack() as held:
@@ -79,7 +94,7 @@ def _continue(trainer: Trainer, folder: RunFolder, reset_optimizer: bool) -> int
             if last is not None and last < step:
                 raise UserError(f"train.{key} is {last}, and the run is already at step {step}. Choose a later one.")
         files = read(folder.checkpoints.path(step)) if step else None
-        trainer.prepare(files, changes, folder.read("data.json"))
+        trainer = Trainer(recipe, accelerator, started, Origin(files, changes, folder.read("data.json")))
         del files
         if reset_optimizer:
             trainer.state.optimizers.load_state_dict({})
@@ -95,7 +110,7 @@ def _continue(trainer: Trainer, folder: RunFolder, reset_optimizer: bool) -> int
             _write_config(folder, recipe.config)
 
         processes.on_main(rewind)
-        return trainer.run(folder)
+        return Ending(folder, trainer.run(folder))
 
 
 def _require_data(config: Config) -> None:

@@ -5,16 +5,18 @@ import errno
 import os
 import signal
 import sys
+import traceback
 from contextlib import suppress
 
 import typer
 
 from ..console import log
-from ..errors import RunError
-from . import check, evaluate, recipes, resume, sample, train
+from ..errors import RunError, from_users_line
+from . import check, compare, config, evaluate, export, new, profile, recipes, resume, runs, sample, sweep, train
 
 app = typer.Typer(
-    help="Train scientific models. A run is a function of its config: stop it anywhere, and resume to the same bits.",
+    help="Train scientific models. A run is a function of its config: stop it anywhere, and resume to the same bits."
+    "\n\nExample: launcher train --recipe meshgraphnet --config tiny",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -24,8 +26,15 @@ app.command("train")(train.train)
 app.command("resume")(resume.resume)
 app.command("eval")(evaluate.evaluate)
 app.command("sample")(sample.sample)
-app.command("check")(check.check)
+app.command("export")(export.export)
+app.command("runs")(runs.runs)
+app.command("compare")(compare.compare)
+app.command("sweep")(sweep.sweep)
 app.command("recipes")(recipes.recipes)
+app.command("config")(config.config)
+app.command("new")(new.new)
+app.command("check")(check.check)
+app.command("profile")(profile.profile)
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _WRONG_PLACE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG)
@@ -37,6 +46,7 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # a user's names, in any locale
     status = 1  # stays so if an exception ends the program
     atexit.register(lambda: _leave_process_group(status))  # first, so that it runs after all others
+    sys.excepthook = lambda kind, error, trace: traceback.print_exception(kind, error, from_users_line(trace))
     status = _run()
     sys.exit(status)
 

@@ -1,14 +1,43 @@
 """What several commands share."""
 
+from glob import escape, glob
+from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-RecipeName = Annotated[str, typer.Option(help="A name from `launcher recipes`, a file.py or a package.module.")]
-Configs = Annotated[
-    list[str] | None, typer.Option(metavar="PRESET|FILE", help="A preset, or YAML files to merge over one.")
+from ..lookup import installed
+
+
+def complete_recipe(incomplete: str) -> list[str]:
+    return [name for name in [*installed(), *glob(f"{escape(incomplete)}*.py")] if name.startswith(incomplete)]  # noqa: PTH207
+
+
+def complete_config(ctx: typer.Context, incomplete: str) -> list[str]:
+    """Importing the recipe would take seconds, so only our own recipes' presets are known."""
+    presets = Path(str(files("launcher_configs")), ctx.params.get("recipe") or "").glob("*.yaml")
+    names = [*sorted(file.stem for file in presets), *glob(f"{escape(incomplete)}*.yaml")]  # noqa: PTH207
+    return [name for name in names if name.startswith(incomplete)]
+
+
+def complete_run(incomplete: str) -> list[str]:
+    from ..run_folder import RUNS, RunFolder
+
+    return [str(run.path) for run in RunFolder.under(RUNS) if str(run.path).startswith(incomplete)]
+
+
+RecipeName = Annotated[
+    str,
+    typer.Option(help="A name from `launcher recipes`, a file.py or a package.module.", autocompletion=complete_recipe),
 ]
+Configs = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="PRESET|FILE", help="A preset, or YAML files to merge over one.", autocompletion=complete_config
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[key=value]...", help="Changes to the config.", show_default=False)
 ]
@@ -16,8 +45,9 @@ RunAndOverrides = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[RUN] [key=value]...",
-        help="A run folder (the newest under runs/ if left out), then changes to its config.",
+        help="A run or an export (the newest under runs/ if left out), then changes to its config.",
         show_default=False,
+        autocompletion=complete_run,
     ),
 ]
 Checkpoint = Annotated[str, typer.Option(metavar="best|last|STEP", help="Whose weights to use.")]

@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 import typer
 
 from ..console import table
-from .arguments import Checkpoint, RunAndOverrides, split_run
+from .arguments import AsJson, Checkpoint, RunAndOverrides, split_run
 
 
 def evaluate(
     arguments: RunAndOverrides = None,
     split: Annotated[Literal["val", "test"], typer.Option(help="Which held-out data to score.")] = "val",
     checkpoint: Checkpoint = "best",
-    as_json: Annotated[bool, typer.Option("--json", help="Print one flat JSON object and nothing else.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Score a run on held-out data.
 
@@ -23,6 +23,6 @@ def evaluate(
 
     run, overrides = split_run(arguments)
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        metrics = inference.score(inference.load(run, checkpoint, overrides), split)
+        metrics = inference.load(run, checkpoint, overrides).evaluate(split)
     if processes.rank() == 0:
         print(strict_json(metrics) if as_json else table(metrics))

@@ -1,7 +1,14 @@
+import json
+
 from ..console import table
 from ..lookup import installed, summary
+from .arguments import AsJson
 
 
-def recipes() -> None:
-    """List the installed recipes."""
-    print(table({name: summary(point) for name, point in installed().items()}))
+def recipes(as_json: AsJson = False) -> None:
+    """List the installed recipes.
+
+    Example: launcher recipes --json
+    """
+    summaries = {name: summary(point) for name, point in installed().items()}
+    print(json.dumps(summaries) if as_json else table(summaries))

@@ -17,4 +17,4 @@ def resume(
     started = time.time()
     from .. import training
 
-    raise typer.Exit(training.resume(*split_run(arguments), reset_optimizer, started))
+    raise typer.Exit(training.resume(*split_run(arguments), reset_optimizer, started).status)

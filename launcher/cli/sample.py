@@ -21,4 +21,4 @@ def sample(
     from .. import inference
 
     run, overrides = split_run(arguments)
-    inference.sample(inference.load(run, checkpoint, overrides), source, output)
+    inference.load(run, checkpoint, overrides).sample(source, output)

@@ -30,4 +30,4 @@ def train(
     if dry_run:
         print(to_yaml(configured.config), end="")
     else:
-        raise typer.Exit(training.train(configured, run_dir, resume, started))
+        raise typer.Exit(training.train(configured, run_dir, resume, started).status)

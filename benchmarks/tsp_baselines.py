@@ -1,0 +1,39 @@
+"""Shows that REINFORCE learns with each baseline: the greedy gap on 20 cities, before and after a short run."""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+import launcher
+from launcher.console import columns, quiet
+
+SETTINGS = {
+    "data": {"cities": [20], "sets": {"uniform10.count": 0, "uniform20": {"cities": 20, "count": 256}}},
+    "model": {"encoder": "gat", "graph": "full", "width": 32, "layers": 2, "heads": 4},
+    "baseline": {"every": 50, "instances": 500, "significance": 0.05},
+    "train.batch_size": 64,
+    "optimizer": {"name": "muon", "lr": 2e-3},
+    "schedule": {"name": "cosine", "warmup": 20},
+    "eval": {"every": 10**6, "batch_size": 256},
+}
+TRIALS = {
+    "untrained": {"train.steps": 1, "optimizer.lr": 0},
+    "none": {"baseline.name": "none"},
+    "exponential": {"baseline.name": "exponential"},
+    "critic": {"baseline.name": "critic", "optimizer.groups.critic.lr": 3e-3},
+    "rollout": {"baseline.name": "rollout"},
+    "rollout after a warm-up": {"baseline.name": "rollout", "baseline.warmup": 100},
+    "shared": {"baseline.name": "shared", "train.batch_size": 16},
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=600)
+    steps, rows = parser.parse_args().steps, []
+    for name, changes in TRIALS.items():
+        with tempfile.TemporaryDirectory() as folder, quiet():
+            run = launcher.train("tsp", SETTINGS | {"train.steps": steps} | changes, config="tiny", run_dir=folder)
+            last = json.loads(Path(run, "metrics.jsonl").read_text().splitlines()[-1])
+        rows.append({"baseline": name, "greedy gap, %": last["val/uniform20/greedy_gap_to_optimum_percent"]})
+    print(columns(rows))

@@ -1,0 +1,15 @@
+# About ten minutes on two cores. A sparse GNN learns from fresh instances, which a worker labels on the second core.
+method: supervised
+data:
+  cities: [40, 60]
+  distribution: mixed
+  labels: search
+  sets: {uniform50: {cities: 50, count: 128}}
+model: {decoder: guided, inputs: local, width: 48, layers: 6, heads: 4, clip: 0, aggregation: mean, graph: nearest, neighbours: 8}
+train: {steps: 6000, batch_size: 16, threads: 1, workers: 1}
+optimizer: {name: muon, lr: 4e-3, weight_decay: 0.01, clip: 1}
+schedule: {name: cosine, warmup: 50, floor: 0.02}
+ema: {decay: 0.995}
+eval: {every: 2000, batch_size: 64}
+checkpoint: {every: 1000}
+log: {every: 250}

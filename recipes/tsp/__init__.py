@@ -1,0 +1,1 @@
+"""A neural solver for the travelling salesman problem."""
