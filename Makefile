@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: setup demo test quick lint
+.PHONY: setup demo test quick lint keys
 
 setup: $(INSTALLED)
 
@@ -26,6 +26,9 @@ test: setup
 
 quick: setup
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow'
+
+keys: setup
+	$(BIN)/python -m launcher.keys > docs/keys.md
 
 lint: setup
 	$(BIN)/ruff check .

@@ -4,4 +4,4 @@ schedule: {name: cosine, warmup: 3}
 ema: {decay: 0.9}
 eval: {every: 4}
 checkpoint: {every: 3}
-log: {every: 2}
+log: {curves: false, every: 2}
