@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from commands import launch
 
-from launcher import inference
+import launcher
 from launcher_recipes.fold.features import featurize
 from launcher_recipes.fold.formats import read_structure
 from launcher_recipes.fold.geometry import superposition
@@ -29,7 +29,8 @@ SETTINGS = (
 
 @torch.no_grad()
 def report(run: Path, source: Path) -> None:
-    _, recipe, model, _ = inference.load(run, "last")
+    trained = launcher.load(run, checkpoint="last")
+    recipe, model = trained.recipe, trained.model
     structure = read_structure(source, recipe.config.data.ignore)
     tokens = np.arange(len(structure))
     inputs, _ = featurize(structure, tokens, recipe.config, 1, np.random.default_rng(0), training=False)

@@ -36,12 +36,14 @@ model:
   covariance: true
   window: 3
   cycles: 2
+# On this budget the maps learn most, and the refinement makes the structure from them.
 loss:
-  weights: {distance: 2, omega: 0.7, theta: 0.7, phi: 0.7, masked_msa: 0.1, backbone_fape: 0.3, atom_fape: 0.3, torsion: 0.5, springs: 1}
-train: {steps: 1000, batch_size: 1, threads: 1}
+  weights:
+    {distance: 2, omega: 0.7, theta: 0.7, phi: 0.7, masked_msa: 0.1, backbone_fape: 0.3, atom_fape: 0.3, torsion: 0.5}
+train: {steps: 6000, batch_size: 1, threads: 1}
 optimizer: {name: muon, lr: 0.004, weight_decay: 0.05, clip: 1.0}
-schedule: {name: cosine, warmup: 50, floor: 0.02}
-ema: {decay: 0.995}
-eval: {every: 500, metric: lddt, mode: max}
+schedule: {name: cosine, warmup: 100, floor: 0.02}
+ema: {decay: 0.998}
+eval: {every: 2000, metric: lddt, mode: max}
 checkpoint: {every: 500}
-log: {every: 100}
+log: {every: 250}

@@ -116,7 +116,7 @@ def fitted(alignment: Alignment, chain: Chain) -> Alignment | None:
     columns = counterparts(chain.tokens, query)
     is_paired, is_seen = columns >= 0, np.isfinite(chain.coords[..., 0]).any(1)
     differs = (query[columns] != chain.tokens) & (query[columns] != unknown) & (chain.tokens != unknown)
-    if (is_paired & differs).sum() > (1 - MIN_COVERAGE) / 2 * len(chain) or is_paired[is_seen].mean() < MIN_COVERAGE:
+    if (is_paired & differs).any() or is_paired[is_seen].sum() < MIN_COVERAGE * is_seen.sum():
         return None
     tokens = np.where(is_paired, alignment.tokens[:, columns], GAP).astype(np.uint8)
     tokens[0] = chain.tokens

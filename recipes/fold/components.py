@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 from biotite.structure.info import get_from_ccd
 from rdkit import Chem, rdBase
-from rdkit.Chem import rdDetermineBonds, rdDistGeom, rdForceFieldHelpers
+from rdkit.Chem import rdDetermineBonds
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import shortest_path
 
-from launcher import UserError
+from .conformers import NONMETALS, conformer_of
 
 SINGLE, DOUBLE, TRIPLE, AROMATIC = 1, 2, 3, 4
 BOND_TYPES = dict(enumerate((Chem.BondType.SINGLE, Chem.BondType.DOUBLE, Chem.BondType.TRIPLE), SINGLE))
 BOND_TYPES[AROMATIC] = Chem.BondType.AROMATIC
-NONMETALS = (1, 2, 5, 6, 7, 8, 9, 10, 14, 15, 16, 17, 18, 33, 34, 35, 36, 52, 53, 54)
 MAX_AUTOMORPHISMS = 1000
 UNKNOWN_LIGAND = "UNL"  # the PDB's code for one
 ELEMENTS = Chem.GetPeriodicTable()
@@ -113,7 +112,7 @@ def from_molecule(
         checks = Chem.SANITIZE_ALL ^ Chem.SANITIZE_PROPERTIES
         molecule.UpdatePropertyCache(strict=False)
         Chem.SanitizeMol(molecule, checks, catchErrors=True)
-        coords = _conformer(molecule) if coords is None else coords
+        coords = conformer_of(molecule) if coords is None else coords
     heavy = [atom for atom in molecule.GetAtoms() if atom.GetAtomicNum() > 1]
     index = {atom.GetIdx(): place for place, atom in enumerate(heavy)}
     classes = {kind: order for order, kind in BOND_TYPES.items()}
@@ -132,18 +131,6 @@ def from_molecule(
         np.array(orders, int),
         np.asarray(coords, float)[list(index)],
     )
-
-
-def _conformer(molecule: Chem.Mol) -> np.ndarray:
-    whole, settings = Chem.AddHs(molecule), rdDistGeom.ETKDGv3()
-    settings.randomSeed, settings.maxIterations = 1, 20
-    if rdDistGeom.EmbedMolecule(whole, settings) < 0:
-        settings.useRandomCoords = settings.ignoreSmoothingFailures = True
-        if rdDistGeom.EmbedMolecule(whole, settings) < 0:
-            raise UserError("No conformer fits it. Check its stereochemistry, or give it as a 3D SDF file.")
-    if rdForceFieldHelpers.MMFFHasAllMoleculeParams(whole):
-        rdForceFieldHelpers.MMFFOptimizeMolecule(whole)
-    return whole.GetConformer().GetPositions()[: molecule.GetNumAtoms()]
 
 
 def from_coordinates(name: str, atoms: list[str], elements: np.ndarray, coords: np.ndarray) -> Component:

@@ -24,7 +24,7 @@ ADDITIVES = "ACT BME DMS EDO EPE FMT GOL IPA MES MOH MPD P6G PEG PG4 PGE PO4 SO4
 
 @dataclass(kw_only=True)
 class DatasetConfig:
-    fraction: float = setting(1.0, "Its share of the examples, relative to the other datasets'.", at_least=0)
+    fraction: float | None = setting(None, "Its relative share of the examples. Unset, by its size.", at_least=0)
     folder: str | None = setting(None, "A subfolder of `data.path`. Unset, all that no dataset with a folder takes.")
     kinds: list[Kind] = setting([], "The kinds of structure that it takes. Empty, all.")
     spatial: float = setting(0.5, "The share of its crops that are spatial, not contiguous.", at_least=0, at_most=1)
@@ -60,7 +60,7 @@ class FoldDataConfig(DataConfig):
     thinning: float = setting(1.0, "Train on as few as this share of those rows.", above=0, at_most=1)
     templates: int = setting(4, "The most templates for a chain.", at_least=0)
     templated: float = setting(0.5, "The share of training examples with templates.", at_least=0, at_most=1)
-    embedded: int = setting(3000, "Without `data.path`, the most dictionary entries of each kind.", at_least=3)
+    embedded: int = setting(2000, "Without `data.path`, the most dictionary entries of each kind.", at_least=3)
 
 
 @dataclass(kw_only=True)

@@ -30,13 +30,14 @@ class Corpus:
     def __init__(self, config: FoldDataConfig) -> None:
         self.config = config
         self.library, self.places = _open(config)
-        members = {name: self._members(name, "train") for name, one in config.datasets.items() if one.fraction}
+        members = {name: self._members(name, "train") for name, one in config.datasets.items() if one.fraction != 0}
         self.datasets = {name: self._dataset(name, entries) for name, entries in members.items() if entries}
         if not self.datasets:
             kinds = Counter(entry.kind for entry in self.library.entries if self.places[entry.number].split == "train")
             raise UserError(
-                f"No dataset with a fraction above 0 has a structure to train on. There are: {dict(kinds)}."
+                f"No dataset in data.datasets with a fraction above 0 has anything to train on, of {dict(kinds)}."
             )
+        self.fractions = self._fractions()
         self.relatives: dict[int, list[tuple[Entry, int]]] = defaultdict(list)
         for entry in {entry.number: entry for dataset in self.datasets.values() for entry in dataset.entries}.values():
             for sequence, chain in {sequence: chain for chain, sequence in enumerate(entry.sequences)}.items():
@@ -57,12 +58,22 @@ class Corpus:
             rivals = [other for other in self.config.datasets.values() if other.folder is not None]
             entries = [entry for entry in entries if not any(takes(rival, entry) for rival in rivals)]
         elif not entries:
-            raise UserError(f"data.datasets.{name}.folder is '{dataset.folder}', and data.path has no structure there.")
+            raise UserError(
+                f"data.datasets.{name}.folder: data.path has no subfolder '{dataset.folder}' with structures."
+            )
         return [entry for entry in entries if self.places[entry.number].split == split]
 
     def _dataset(self, name: str, entries: list[Entry]) -> Dataset:
         chances = self.shares(entries) * [self.config.aligned_weight if entry.is_aligned else 1 for entry in entries]
         return Dataset(self.config.datasets[name], entries, chances / chances.sum())
+
+    def _fractions(self) -> np.ndarray:
+        """Where none is given, the root of the number of clusters decides, so that a rare kind is still seen."""
+        sizes = np.sqrt([self.shares(dataset.entries).sum() for dataset in self.datasets.values()])
+        fractions = [
+            one.config.fraction or size for one, size in zip(self.datasets.values(), sizes / sizes.sum(), strict=True)
+        ]
+        return np.array(fractions) / sum(fractions)
 
     def shares(self, entries: list[Entry]) -> np.ndarray:
         """Each entry's share of its cluster."""
@@ -89,9 +100,9 @@ class Corpus:
 
     def summary(self) -> str:
         lines = [
-            f"{name}: {len(entries):,} structures in {self.shares(entries).sum():,.0f} clusters, "
+            f"{name}, {fraction:.0%}: {len(entries):,} structures in {self.shares(entries).sum():,.0f} clusters, "
             f"{sum(entry.is_aligned for entry in entries):,} with an alignment"
-            for name, (_, entries, _) in self.datasets.items()
+            for (name, (_, entries, _)), fraction in zip(self.datasets.items(), self.fractions, strict=True)
         ]
         counts = Counter(place.split for place in self.places)
         held = f"{counts['val']:,} for validation, {counts['test']:,} for testing"
@@ -99,8 +110,7 @@ class Corpus:
 
     def draw(self, rng: np.random.Generator) -> tuple[str, Structure]:
         """A dataset by its fraction, and from it a structure by its cluster."""
-        fractions = np.array([dataset.config.fraction for dataset in self.datasets.values()])
-        name = list(self.datasets)[rng.choice(len(fractions), p=fractions / fractions.sum())]
+        name = list(self.datasets)[rng.choice(len(self.datasets), p=self.fractions)]
         config, entries, chances = self.datasets[name]
         entry = entries[rng.choice(len(entries), p=chances)]
         chains = self._chains(entry, rng)

@@ -7,9 +7,10 @@ from torch.nn.functional import normalize, pad
 from . import covariance
 from .atoms import AtomBuilder
 from .config import ModelConfig
-from .features import LINK, MAX_HOPS, Inputs, Rows
+from .features import LINK, MAX_HOPS, Inputs
 from .geometry import Frames, distances, frames, length
 from .layers import RADIAL_BASIS, TiedAttention, Transition, radial_basis, silent
+from .msa import Rows
 from .residues import GAP, TORSIONS, VOCABULARY
 from .structure_track import in_full_precision
 

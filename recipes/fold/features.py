@@ -8,24 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import covariance
 from .components import AROMATIC, volumes
 from .config import FoldConfig
 from .geometry import Frames, rotations_from
-from .residues import ATOM, GAP, MASK, SLOTS
+from .msa import Aligned, Rows, draw_rows, mask, statistics
+from .residues import ATOM, GAP, SLOTS
 from .structure import Structure, unseen
 
 LINK = AROMATIC + 1  # the bond class of successive residues
 MAX_HOPS = 8
 START_SPREAD = 3.0  # Å. The random start also tells equivalent atoms and chains apart.
-REPLACED, KEPT = 0.1, 0.1  # of the masked letters, the shares that become a random letter and that stay
-
-
-class Rows(NamedTuple):
-    """An alignment drawn afresh for each cycle. Both are (cycles, rows, tokens)."""
-
-    tokens: Tensor
-    deletions: Tensor
 
 
 @dataclass
@@ -68,57 +60,42 @@ class Masked(NamedTuple):
 def featurize(
     structure: Structure, crop: np.ndarray, config: FoldConfig, cycles: int, rng: np.random.Generator, training: bool
 ) -> tuple[Inputs, Masked]:
-    data, size = config.data, len(crop)
-    tokens, positions, chains = (
-        structure.joined("tokens")[crop],
-        structure.joined("positions")[crop],
-        structure.chain_of[crop],
-    )
+    data, tensor = config.data, torch.from_numpy
+    tokens, positions = structure.joined("tokens")[crop], structure.joined("positions")[crop]
+    chains = structure.chain_of[crop]
     within, entities = crop - structure.starts[chains], structure.entities[chains]
-    copies = np.array([(structure.entities[:at] == one).sum() for at, one in enumerate(structure.entities)])[chains]
-
+    copies = np.array([(structure.entities[:at] == one).sum() for at, one in enumerate(structure.entities)])
+    aligned = [
+        Aligned(alignment, np.flatnonzero(entities == entity), within[entities == entity])
+        for entity in np.unique(entities)
+        if (alignment := structure.chains[entity].alignment)
+    ]
     extra_rows = data.extra_rows if any(block.extra for block in config.model.blocks) else 1
-    depth = max(len(one.alignment.tokens) if (one := structure.chains[e]).alignment else 1 for e in set(entities))
-    shape = (cycles, min(data.msa_rows, depth) + min(extra_rows, max(depth - data.msa_rows + 1, 1)), size)
-    rows, deletions, split = np.full(shape, GAP), np.zeros(shape, np.float32), min(data.msa_rows, depth)
-    rows[:, [0, split]] = tokens
-    profile = torch.nn.functional.one_hot(torch.from_numpy(tokens.clip(max=GAP)), GAP + 1).float()
-    couplings = torch.zeros(size, size, covariance.CHANNELS)
-    for entity in np.unique(entities):
-        if (alignment := structure.chains[entity].alignment) is None:
-            continue
-        where, count = np.flatnonzero(entities == entity), len(alignment.tokens)
-        for cycle in range(cycles):
-            drawn = 1 + rng.permutation(count - 1)[: shape[1] - 2]
-            places = np.setdiff1d(np.arange(1, shape[1]), split)[: len(drawn), None]
-            rows[cycle, places, where] = alignment.tokens[drawn[:, None], within[where]]
-            deletions[cycle, places, where] = np.log1p(alignment.deletions[drawn[:, None], within[where]])
-        kept = min(count, data.covariance_rows) * (rng.uniform(data.thinning, 1) if training else 1)
-        sample = alignment.tokens[[0, *(1 + np.sort(rng.permutation(count - 1)[: max(round(kept) - 1, 0)]))]]
-        columns, back = np.unique(within[where], return_inverse=True)
-        statistics = covariance.analyse(sample, columns, config.model.covariance)
-        profile[where] = statistics.profile[back]
-        if statistics.couplings is not None:
-            couplings[where[:, None], where] = statistics.couplings[back[:, None], back]
-
-    msa, is_masked = _mask(rows[:, :split], data.masked if training else 0, rng)
-    bonds, hops, stereocentres, handedness = map(torch.from_numpy, _bonding(structure, chains, within, positions))
-    turns, origins = (torch.from_numpy(rng.standard_normal((size, width), np.float32)) for width in (4, 3))
+    rows, extra = draw_rows(tokens, aligned, cycles, data.msa_rows, extra_rows, rng)
+    masked, is_masked = mask(rows.tokens.numpy(), data.masked if training else 0, rng)
+    profile, couplings = statistics(tokens, aligned, config, data.thinning if training else 1, rng)
+    bonds, hops, stereocentres, handedness = _bonding(structure, chains, within, positions)
+    template_tokens, template_atoms = _templates(structure, chains, within)
+    turns, origins = (tensor(rng.standard_normal((len(crop), width), np.float32)) for width in (4, 3))
     inputs = Inputs(
-        *map(torch.from_numpy, (tokens, chains, entities, copies, positions)),
-        *(bonds, hops, stereocentres, handedness, profile, couplings),
-        Rows(torch.from_numpy(msa), torch.from_numpy(deletions[:, :split])),
-        Rows(torch.from_numpy(rows[:, split:]), torch.from_numpy(deletions[:, split:])),
-        *map(torch.from_numpy, _templates(structure, chains, within)),
-        Frames(rotations_from(turns), START_SPREAD * origins),
+        tokens=tensor(tokens),
+        chains=tensor(chains),
+        entities=tensor(entities),
+        copies=tensor(copies[chains]),
+        positions=tensor(positions),
+        bonds=tensor(bonds),
+        hops=tensor(hops),
+        stereocentres=tensor(stereocentres),
+        handedness=tensor(handedness),
+        profile=profile,
+        couplings=couplings,
+        msa=Rows(tensor(masked), rows.deletions),
+        extra=extra,
+        template_tokens=tensor(template_tokens),
+        template_atoms=tensor(template_atoms),
+        start=Frames(rotations_from(turns), START_SPREAD * origins),
     )
-    return inputs, Masked(torch.from_numpy(rows[-1, :split]), torch.from_numpy(is_masked[-1]))
-
-
-def _mask(rows: np.ndarray, share: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    is_masked, fate = (rng.random(rows.shape) < share) & (rows[:, :1] < GAP), rng.random(rows.shape)
-    stand_ins = np.where(fate < REPLACED, rng.integers(GAP, size=rows.shape), MASK)
-    return np.where(is_masked & (fate < 1 - KEPT), stand_ins, rows), is_masked
+    return inputs, Masked(rows.tokens[-1], tensor(is_masked[-1]))
 
 
 def _bonding(structure: Structure, chains: np.ndarray, within: np.ndarray, positions: np.ndarray) -> list[np.ndarray]:

@@ -164,6 +164,6 @@ def _by_name(component: Component, names: list[str], elements: np.ndarray, coord
 
 def _overlap(ligand: Chain, other: Chain) -> bool:
     """An assembly repeats a ligand that lies on its axis."""
-    if ligand.sequence != other.sequence or not other.component:
+    if not other.component or ligand.sequence != other.sequence:
         return False
     return bool((np.linalg.norm(ligand.coords[:, None, CENTRE] - other.coords[:, CENTRE], axis=-1) < 1).any())

@@ -22,6 +22,7 @@ from .symmetry import Symmetry
 FASTA_SUFFIXES, JOB_SUFFIXES = (".fasta", ".fa", ".faa", ".fas", ".fna", ".seq", ".txt"), (".yaml", ".yml", ".json")
 POLYMERS: dict[str, Polymer] = {"proteins": "protein", "rna": "rna", "dna": "dna"}
 LIGAND_SOURCES = ("smiles", "ccd", "sdf")
+MAX_TEMPLATES = 4
 NOTHING = (None, "", "null", "~")
 
 
@@ -37,15 +38,14 @@ def read_job(path: Path, max_tokens: int) -> Job:
         group = _read_sections(path, chains)
     elif suffix == ".a3m":
         query = read_records(path)[0].letters.replace("-", "").replace(".", "")
-        chain = _polymer(query, guess_kind(query), f"The first row of {path}")
-        chains.add(chain)
-        chains[0] = replace(chains[0], alignment=_alignment(path, chain))
+        chain = chains.polymer(query, guess_kind(query), f"The first row of {path}")
+        chains.add(replace(chain, alignment=_alignment(path, chain)))
     elif suffix in FASTA_SUFFIXES:
         for record in read_records(path):
             if "-" in record.letters:
                 raise UserError(f"{path}, line {record.line}: '{record.name}' has gaps. Name an alignment .a3m.")
             for letters in record.letters.split(":"):  # as ColabFold separates chains
-                chains.add(_polymer(letters, guess_kind(letters), f"{path}, line {record.line}: '{record.name}'"))
+                chains.add(chains.polymer(letters, guess_kind(letters), f"{path}, line {record.line}: '{record.name}'"))
     else:
         raise UserError(f"--input {path} must be a FASTA (.fasta), an alignment (.a3m) or a job file (.yaml).")
     if not chains:
@@ -72,6 +72,14 @@ class _Chains(list[Chain]):
                 f"{self.max_tokens:,}. Predict a part, or raise sample.max_tokens if there is memory for its square."
             )
 
+    def polymer(self, letters: str, kind: Polymer, place: str, copies: int = 1) -> Chain:
+        """Checks one, and does not add it yet."""
+        sequence, unknown = checked_sequence(letters, kind, place), LETTERS[kind][-1]
+        self.require_room(copies * len(sequence))
+        if unknown in sequence:
+            log.warning(f"{place} has the unknown residue {unknown}, which gets no more than its backbone.")
+        return Chain.polymer("", kind, sequence)
+
     def add(self, chain: Chain, copies: int = 1) -> None:
         self.require_room(copies * len(chain))
         self.extend(replace(chain, name=next(self.names)) for _ in range(copies))
@@ -93,8 +101,7 @@ def _read_sections(path: Path, chains: _Chains) -> str | None:
                 for chain in _ligands(values, path.parent, place):
                     chains.add(chain, int(copies))
             else:
-                chain = _polymer(_text(values, "sequence", place), POLYMERS[section], place)
-                chains.require_room(int(copies) * len(chain))
+                chain = chains.polymer(_text(values, "sequence", place), POLYMERS[section], place, int(copies))
                 chains.add(_with_evidence(chain, values, path.parent, place), int(copies))
     return _text(sections, "symmetry", str(path)) if "symmetry" in sections else None
 
@@ -125,17 +132,12 @@ def _file(name: Any, folder: Path, place: str) -> Path:
     raise UserError(f"{place}: the file {folder / path} does not exist.")
 
 
-def _polymer(letters: str, kind: Polymer, place: str) -> Chain:
-    sequence, unknown = checked_sequence(letters, kind, place), LETTERS[kind][-1]
-    if unknown in sequence:
-        log.warning(f"{place} has the unknown residue {unknown}, which gets no more than its backbone.")
-    return Chain.polymer("", kind, sequence)
-
-
 def _with_evidence(chain: Chain, values: dict[str, Any], folder: Path, place: str) -> Chain:
     alignment = _alignment(_file(values["msa"], folder, place), chain) if "msa" in values else None
     names = values.get("template", [])
     paths = [_file(name, folder, place) for name in (names if isinstance(names, list) else [names])]
+    if len(paths) > MAX_TEMPLATES:
+        raise UserError(f"{place} has {len(paths)} templates. Keep the best {MAX_TEMPLATES}.")
     return replace(chain, alignment=alignment, templates=tuple(_template(path, chain) for path in paths))
 
 

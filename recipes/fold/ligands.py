@@ -1,6 +1,7 @@
 """The ligands that a job names. A salt gives one for each of its parts."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from rdkit import Chem, rdBase
@@ -11,7 +12,7 @@ from .components import UNKNOWN_LIGAND, Component, from_ccd, from_molecule
 
 MAX_ATOMS = 300
 # The bond types that some programs write for the single and double bonds of an aromatic ring.
-QUERY_BONDS = {6: Chem.BondType.SINGLE, 7: Chem.BondType.DOUBLE}
+QUERY_BONDS = {6: "CC", 7: "C=C"}
 
 
 def by_code(code: str, place: str) -> list[Component]:
@@ -21,7 +22,7 @@ def by_code(code: str, place: str) -> list[Component]:
 
 
 def by_smiles(smiles: str, place: str) -> list[Component]:
-    settings = Chem.SmilesParserParams()
+    settings: Any = Chem.SmilesParserParams()  # RDKit's stubs give its attributes wrong types
     settings.sanitize = settings.parseName = False
     with rdBase.BlockLogs():
         molecule = Chem.MolFromSmiles(smiles.strip(), settings) if smiles.isascii() else None
@@ -38,9 +39,11 @@ def by_file(path: Path, place: str) -> list[Component]:
         molecule = Chem.MolFromMolBlock(records[0], sanitize=False, removeHs=False) if records else None
     if molecule is None:
         raise UserError(f"{place}: {path} is not a valid SDF or MOL file.")
-    for bond in molecule.GetBonds():
-        if (kind := bond.GetPropsAsDict(includePrivate=True).get("_MolFileBondType")) in QUERY_BONDS:
-            bond.SetBondType(QUERY_BONDS[kind])
+    kinds = [bond.GetPropsAsDict(includePrivate=True).get("_MolFileBondType") for bond in molecule.GetBonds()]
+    molecule = Chem.RWMol(molecule)
+    for index, kind in enumerate(kinds):
+        if kind in QUERY_BONDS:
+            molecule.ReplaceBond(index, Chem.MolFromSmiles(QUERY_BONDS[kind]).GetBondWithIdx(0))
     has_depth = molecule.GetNumAtoms() > 0 and np.ptp(molecule.GetConformer().GetPositions()[:, 2]) > 0.01
     return _parts(molecule, f"{place}: {path}", has_shape=bool(has_depth))
 

@@ -72,7 +72,7 @@ def _match_chains(structure: Structure, crop: np.ndarray, guess: np.ndarray) -> 
 
 
 def _cost(structure: Structure, chain: int, options: np.ndarray, laid: np.ndarray) -> np.ndarray:
-    """Of taking each of (copies, tokens, 3) as the truth. A ligand's atoms are not matched yet, so its middle counts."""
+    """Of taking each of (copies, tokens, 3) as the truth. Of a ligand, not yet matched, the middle counts."""
     if structure.chains[chain].component:
         counts = np.isfinite(options[..., :1]).sum(1)
         errors = np.linalg.norm(np.nansum(options, 1) / counts.clip(1) - laid.mean(0), axis=-1)

@@ -18,12 +18,14 @@ CONFIDENCE = LinearSegmentedColormap.from_list(
 )
 POINTS_PER_RESIDUE = 8
 MOST_LABELS = 16
+OUTLINE_DEPTH = 2.5  # Å
 
 
 def draw(result: Result) -> Figure:
     figure = Figure(figsize=(10.5, 4.6), layout="constrained")
     left, right = figure.subplots(1, 2)
-    figure.colorbar(draw_structure(left, result), label="pLDDT", shrink=0.8)
+    tubes = draw_structure(left, result, widest_view(result.atoms[:, CENTRE]))
+    figure.colorbar(tubes, label="pLDDT", shrink=0.8)
     left.set_title(f"{result.structure.name}: mean pLDDT {result.plddt.mean():.0f}", parse_math=False)
 
     size = len(result.crop)
@@ -40,24 +42,30 @@ def draw(result: Result) -> Figure:
     return figure
 
 
-def draw_structure(axes: Axes, result: Result) -> LineCollection:
-    """Polymers as tubes and ligands as sticks, seen along the thinnest axis and drawn from back to front."""
-    points = result.atoms[:, CENTRE] - result.atoms[:, CENTRE].mean(0)
-    view = np.linalg.eigh(points.T @ points)[1][:, ::-1]
+def widest_view(points: np.ndarray) -> np.ndarray:
+    """The rotation that looks along their thinnest axis."""
+    view = np.linalg.eigh((points - points.mean(0)).T @ (points - points.mean(0)))[1][:, ::-1]
     view[:, 2] *= np.sign(np.linalg.det(view))  # a mirror would show helices in the wrong hand
+    return view
+
+
+def draw_structure(axes: Axes, result: Result, view: np.ndarray) -> LineCollection:
+    """Polymers as tubes and ligands as sticks, from back to front."""
+    points = result.atoms[:, CENTRE] - result.atoms[:, CENTRE].mean(0)
     rows = np.column_stack([points @ view, result.plddt])
     segments, widths = map(np.concatenate, zip(*_segments(result, rows), strict=True))
-    order = np.argsort(segments[:, :, 2].mean(1), kind="stable")
-    segments, widths = segments[order], widths[order] * np.clip(40 / (np.ptp(rows[:, :2]) + 1), 0.3, 1.5)
-
-    # Each piece has a dark outline under it, whose flat ends let the next piece continue the tube.
-    shade = 0.65 + 0.35 * np.linspace(0, 1, len(segments))[:, None]
-    colours = np.stack([np.full((len(segments), 3), 0.15), CONFIDENCE(segments[:, 0, 3] / 100)[:, :3] * shade], 1)
-    along = np.diff(segments[:, :, :2], axis=1)
-    along = along / np.linalg.norm(along, axis=-1, keepdims=True).clip(1e-6)
-    overlap = 0.25 * np.concatenate([-along, along], 1)
-    pieces = np.stack([segments[:, :, :2], segments[:, :, :2] + overlap], 1).reshape(-1, 2, 2)
-    lines = LineCollection(list(pieces), colors=colours.reshape(-1, 3), linewidths=np.outer(widths, [1.3, 1]).ravel())
+    widths = widths * np.clip(40 / (np.ptp(rows[:, :2]) + 1), 0.3, 1.5)
+    depths = segments[:, :, 2].mean(1)
+    shades = np.interp(depths, [depths.min(), depths.max() + 1e-6], [0.7, 1])[:, None]
+    colours = CONFIDENCE(segments[:, 0, 3] / 100)[:, :3] * shades
+    # Each piece's outline lies a little behind it, so that it parts crossing tubes but not a tube's own pieces.
+    order = np.argsort(np.concatenate([depths - OUTLINE_DEPTH, depths]), kind="stable")
+    lines = LineCollection(
+        list(segments[order % len(segments), :, :2]),
+        colors=np.concatenate([np.full_like(colours, 0.15), colours])[order],
+        linewidths=np.concatenate([1.3 * widths, widths])[order],
+        capstyle="round",
+    )
     lines.set(cmap=CONFIDENCE, norm=Normalize(0, 100))
     axes.add_collection(lines)
     axes.set_aspect("equal", "datalim")

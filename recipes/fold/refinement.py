@@ -24,6 +24,8 @@ TOLERANCES = (3.0, 1.0)  # Å, in the search and then in the fit: a larger error
 ORIENTATION_WEIGHT, LINK_WEIGHT, FAR_WEIGHT = 0.3, 3.0, 1.0
 STRIDE, TURN = 0.5, 0.05  # Adam's first step, in Å and in units of a quaternion
 ROOM, ATOM_ROOM = 2.1, 1.4  # Å around a residue's Cβ and around a ligand's atom
+# No protein has more heavy atoms than this within that many Å of a residue, whatever an untrained network says.
+DENSEST, DENSITY_RADIUS, DENSITY_WEIGHT = 290, 10.0, 0.03
 
 
 class Energy:
@@ -40,6 +42,7 @@ class Energy:
         self.room = (room + room[:, None]) * (is_other & ((inputs.hops == 0) | (inputs.hops > 4)))
         placed = prediction.poses[-1].frames
         self.local = (prediction.atoms - placed.origins[:, None]) @ placed.rotations
+        self.sizes = torch.bincount(topology.tokens).float()
         self.links = topology.between_tokens()
 
     def tabulate(self, tolerance: float) -> None:
@@ -66,7 +69,8 @@ class Energy:
         atoms = frames.place(self.local).flatten(1, 2)[:, self.links.places]
         errors = torch.cat([self.links.length_errors(atoms), self.links.volume_errors(atoms) / 3], -1)
         strain = ((errors / 0.3).square() + 1).sqrt().sum(-1)
-        return (pairs - ORIENTATION_WEIGHT * agreement).sum((1, 2)) + LINK_WEIGHT * strain
+        crowding = ((DENSITY_RADIUS - found.distance).sigmoid() @ self.sizes - DENSEST).relu().square().sum(-1)
+        return (pairs - ORIENTATION_WEIGHT * agreement).sum((1, 2)) + LINK_WEIGHT * strain + DENSITY_WEIGHT * crowding
 
 
 def _pull(logits: Tensor) -> Tensor:

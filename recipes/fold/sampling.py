@@ -76,6 +76,7 @@ def predict(
         maps.expectation(prediction.pae, maps.PAE_STEP),
     )
     contacts = maps.contact_probability(prediction.maps["distance"])
+    pae, contacts = pae.fill_diagonal_(0), contacts.fill_diagonal_(1)  # no loss teaches these
     return Result(structure, crop, *(values.cpu().numpy() for values in (atoms, plddt, pae, contacts)))
 
 
@@ -93,7 +94,7 @@ def _confidences(result: Result) -> dict[str, Any]:
             one.name: round(float(own.mean()), 2) for one, own in zip(structure.chains, by_chain, strict=True)
         },
         "token_chains": [structure.chains[chain].name for chain in structure.chain_of],
-        "token_residues": (structure.joined("positions") + 1).tolist(),
+        "token_residues": [1 if one.component else index + 1 for one in structure.chains for index in range(len(one))],
         "plddt": result.plddt.astype(float).round(2).tolist(),
         "pae": result.pae.astype(float).round(2).tolist(),
         "contact_probability": result.contacts.astype(float).round(3).tolist(),

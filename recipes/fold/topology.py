@@ -12,7 +12,8 @@ from scipy.sparse import csr_array, eye_array
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from .components import NONMETALS, SINGLE, Component, volumes
+from .components import SINGLE, Component, volumes
+from .conformers import NONMETALS
 from .geometry import length, signed_volumes
 from .residues import ATOM, CENTRE, FIRST_TOKEN, NAMES, SLOTS, tables
 from .structure import Structure
@@ -65,14 +66,16 @@ class Topology:
 
         bonded = graph(pairs[has_pair & (hops == 1)])
         nearness = (bonded @ bonded @ bonded).sign() + 2 * graph(pairs[has_pair])
-        terms = (
-            pairs[has_pair],
-            lengths[has_pair].astype("f"),
-            hops[has_pair],
-            quads[has_quad],
-            signed[has_quad].astype("f"),
+        return cls(
+            places=torch.from_numpy(places),
+            elements=torch.from_numpy(elements[places]),
+            pairs=torch.from_numpy(pairs[has_pair]),
+            lengths=torch.from_numpy(lengths[has_pair]).float(),
+            hops=torch.from_numpy(hops[has_pair]),
+            quads=torch.from_numpy(quads[has_quad]),
+            volumes=torch.from_numpy(signed[has_quad]).float(),
+            nearness=nearness.tocsr(),
         )
-        return cls(*map(torch.from_numpy, (places, elements[places], *terms)), nearness.tocsr())
 
     @property
     def tokens(self) -> Tensor:
@@ -126,9 +129,9 @@ def _all_terms(structure: Structure, crop: np.ndarray) -> Iterator[Terms]:
                 yield _renumbered(_link_terms(tokens[index - 1], token), (index - 1) * SLOTS + np.arange(2 * SLOTS))
     for chain in np.unique(chains):
         if component := structure.chains[chain].component:
-            places, where = np.full(len(component.atoms), -1), np.flatnonzero(chains == chain)
-            places[crop[where] - structure.starts[chain]] = where * SLOTS + CENTRE
-            yield _renumbered(component_terms(component), places)
+            centres, where = np.full(len(component.atoms), -1), np.flatnonzero(chains == chain)
+            centres[crop[where] - structure.starts[chain]] = where * SLOTS + CENTRE
+            yield _renumbered(component_terms(component), centres)
 
 
 def _renumbered(terms: Terms, numbers: np.ndarray) -> Terms:

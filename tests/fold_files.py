@@ -1,0 +1,93 @@
+"""Small structures of our own making, and the recipe's parts set up for tests."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+from support import ROOT
+
+from launcher.config_loader import choose_layers, merge, override_layers
+from launcher_recipes.fold.atoms import AtomBuilder
+from launcher_recipes.fold.features import featurize
+from launcher_recipes.fold.geometry import frames
+from launcher_recipes.fold.ligands import by_smiles
+from launcher_recipes.fold.losses import Example
+from launcher_recipes.fold.recipe import FoldRecipe
+from launcher_recipes.fold.residues import TERMINAL, TORSIONS
+from launcher_recipes.fold.structure import Chain, Structure
+from launcher_recipes.fold.topology import Topology
+from launcher_recipes.fold.writing import Result, write_structure
+
+SHARED = ROOT.parent / "shared" / "data" / "fold"
+needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the public files in ../shared are absent")
+AMINO_ACIDS = "ARNDCQEGHILKMFPSTWYV"
+
+
+def recipe(*overrides, preset="tiny"):
+    layers = [*choose_layers([preset], FoldRecipe.presets, "default"), *override_layers(overrides)]
+    return FoldRecipe(merge(FoldRecipe.config_class, layers))
+
+
+def random_sequence(seed, length=30):
+    return "".join(np.random.default_rng(seed).choice(list(AMINO_ACIDS.replace("P", "")), length))
+
+
+def next_atom(a, b, c, length, angle, torsion):
+    along = (c - b) / np.linalg.norm(c - b)
+    normal = np.cross(b - a, along) / np.linalg.norm(np.cross(b - a, along))
+    angle, torsion = np.radians([angle, torsion])
+    across = np.cos(torsion) * np.cross(normal, along) + np.sin(torsion) * normal
+    return c + length * (np.sin(angle) * across - np.cos(angle) * along)
+
+
+def helix(sequence, name="A"):
+    """A right-handed α-helix, from textbook lengths and angles."""
+    path = [np.array(point) for point in ([0.0, 0, 0], [1.46, 0, 0], [2.0, 1.42, 0])]
+    for _ in sequence[1:]:
+        for step in ((1.33, 116.5, -47), (1.46, 121.7, 180), (1.52, 111, -57)):
+            path.append(next_atom(*path[-3:], *step))
+    chain, builder = Chain.polymer(name, "protein", sequence), AtomBuilder()
+    tokens = torch.from_numpy(chain.tokens)
+    angles = torch.tensor([133.0, -70] + [180] * (TORSIONS - 2)).deg2rad() - builder.ideal_torsions[tokens]
+    backbone = frames(torch.tensor(np.array(path), dtype=torch.float32).view(-1, 3, 3))
+    coords = builder(tokens, backbone, torch.stack([angles.cos(), angles.sin()], -1)).numpy()
+    coords[chain.elements == 0] = coords[:, TERMINAL] = np.nan
+    return replace(chain, coords=coords)
+
+
+def strand(sequence, kind="rna", name="R"):
+    """Ideal nucleotides in a row, which is enough for a reader."""
+    chain = Chain.polymer(name, kind, sequence)
+    coords = AtomBuilder().ideal[chain.tokens].numpy() + np.arange(len(chain))[:, None, None] * np.float32([0, 0, 6])
+    return replace(chain, coords=np.where(chain.elements[..., None] > 0, coords, np.float32("nan")))
+
+
+def ligand(smiles, name="L"):
+    (component,) = by_smiles(smiles, "test")
+    return Chain.ligand(name, component, component.coords)
+
+
+def moved(chain, shift, seed=None):
+    rotation = np.eye(3) if seed is None else Rotation.random(random_state=seed).as_matrix()
+    return replace(chain, coords=(chain.coords @ rotation.T + shift).astype(np.float32))
+
+
+def save(path, *chains):
+    structure = Structure(path.stem, list(chains))
+    size = len(structure)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pairs = np.zeros((size, size))
+    write_structure(path, Result(structure, np.arange(size), np.nan_to_num(structure.coords), pairs[0], pairs, pairs))
+    if path.suffix == ".pdb":
+        lines = path.read_text().splitlines(keepends=True)
+        path.write_text("".join(line for line in lines if " OXT " not in line))
+    return path
+
+
+def example(config, *chains, cycles=2):
+    structure = Structure("test", list(chains))
+    crop = np.arange(len(structure))
+    inputs, masked = featurize(structure, crop, config, cycles, np.random.default_rng(0), training=True)
+    return Example("test", structure, crop, inputs, masked, Topology.of(structure, crop))
