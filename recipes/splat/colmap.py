@@ -64,7 +64,7 @@ def read(folder: Path, photo_folders: list[Path]) -> Model:
 
 def read_points(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Positions and colours, in the order of their ids, which text and binary files share."""
-    rows = np.fromiter((_binary_points if _is_binary(path) else _text_points)(path), np.dtype((float, 7)))
+    rows: np.ndarray = np.fromiter((_binary_points if _is_binary(path) else _text_points)(path), np.dtype((float, 7)))
     require_few(len(rows), MOST_POINTS, "points", path)
     rows = rows[np.argsort(rows[:, 0], kind="stable")]
     return rows[:, 1:4], rows[:, 4:] / 255

@@ -36,7 +36,9 @@ class EmbeddedConfig:
 class CaptureConfig(DataConfig):
     max_size: int = setting(400, "Scale photos down to this longer side.", at_least=8, at_most=LARGEST_SIZE)
     train_size: int = setting(400, "The same in training, if it is less.", at_least=8, at_most=LARGEST_SIZE)
-    max_points: int = setting(200_000, "Start from a random choice of more points.", at_least=1, at_most=MOST_GAUSSIANS)
+    max_points: int = setting(
+        200_000, "Of more points than this, take a random choice.", at_least=1, at_most=MOST_GAUSSIANS
+    )
     train_points: int = setting(200_000, "The same in training, if it is less.", at_least=1, at_most=MOST_GAUSSIANS)
     hold_out_every: int = setting(8, "Hold out every so-manieth photo, unless the capture marks its own.", at_least=2)
     index: str | None = setting(None, "A JSON file that gives each capture's context and target views.")

@@ -69,7 +69,8 @@ class Library:
 
     def digests(self) -> dict[str, str]:
         """Reads every model, so a broken one is found before training starts."""
-        digests = {"the index": hashlib.sha256(repr(self.index).encode()).hexdigest()}
+        settings = {"the index": self.index, "data.embedded": None if self.config.path else self.config.embedded}
+        digests = {name: hashlib.sha256(repr(value).encode()).hexdigest() for name, value in settings.items()}
         for name in progress(self.folders if self.config.path else {}, "Reading the captures"):
             layout = formats.read(self.folders[name])
             if len(layout.frames) < 3:

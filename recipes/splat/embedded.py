@@ -41,9 +41,9 @@ def _cameras(world: World, size: int, rng: np.random.Generator) -> list[Camera]:
     shape = (size, round(size * rng.uniform(0.56, 0.85)))
     width, height = shape if rng.random() < 0.65 else shape[::-1]
     focal = size / 2 / world.half_width
-    centre = (width / 2, height / 2) + rng.normal(0, 0.01 * size, 2)
+    cx, cy = rng.normal((width / 2, height / 2), 0.01 * size)
     return [
-        Camera(facing(target - eye, rng.normal((0, 0, -1), 0.04)), eye, focal, focal, *centre, width, height)
+        Camera(facing(target - eye, rng.normal((0, 0, -1), 0.04)), eye, focal, focal, cx, cy, width, height)
         for eye, target in zip(world.eyes, world.targets, strict=True)
     ]
 
@@ -51,7 +51,7 @@ def _cameras(world: World, size: int, rng: np.random.Generator) -> list[Camera]:
 def _photo(tracer: Tracer, camera: Camera, exposure: float, noise: float, rng: np.random.Generator) -> np.ndarray:
     rays = camera.rays(pixel_centres(SUBPIXELS * camera.width, SUBPIXELS * camera.height) / SUBPIXELS)
     samples = tracer(camera.position, rays.reshape(-1, 3)).reshape(*rays.shape[:2], -1)[..., :4]
-    image = sum(samples[y::SUBPIXELS, x::SUBPIXELS] for y, x in np.ndindex(SUBPIXELS, SUBPIXELS)) / SUBPIXELS**2
+    image = np.mean([samples[y::SUBPIXELS, x::SUBPIXELS] for y, x in np.ndindex(SUBPIXELS, SUBPIXELS)], axis=0)
     image[..., :3] = (exposure * image[..., :3] + rng.normal(0, noise, image[..., :3].shape)).clip(0, image[..., 3:])
     return (255 * image).round().astype(np.uint8)
 

@@ -21,10 +21,8 @@ class FeedForward(nn.Module):
             nn.Conv2d(width, width, 3, padding=1),
         )
         self.judge = nn.Sequential(nn.Conv1d(3, width, 3, padding=1), nn.SiLU(), nn.Conv1d(width, 1, 3, padding=1))
-        self.describe = nn.Sequential(
-            nn.Linear(width + 6, width), nn.SiLU(), nn.Linear(width, width), nn.RMSNorm(width)
-        )
-        self.head = nn.Linear(width, columns(0) - MEAN.stop)
+        self.describe = nn.Sequential(nn.Linear(width + 6, width), nn.SiLU(), nn.Linear(width, width))
+        self.norm, self.head = nn.RMSNorm(width), nn.Linear(width, columns(0) - MEAN.stop)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
 
@@ -34,7 +32,7 @@ class FeedForward(nn.Module):
         needed = sorted({view for bundle in bundles for view in (bundle.view, *bundle.witnesses)})
         maps = {view: self._encode(capture.view(view, device).photo) for view in needed}
         points, colours, clues = map(torch.cat, zip(*(self._place(capture, one, maps) for one in bundles), strict=True))
-        features = self.describe(clues).float()
+        features = self.norm(self.describe(clues).float())
         gaussians = from_points(points, colours, self.config.sh_degree, config.opacity)
         change = nn.functional.pad(self.head(features).float(), (MEAN.stop, gaussians.shape[1] - columns(0)))
         return Start(bounded(gaussians + change), features)

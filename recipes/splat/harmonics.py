@@ -39,9 +39,10 @@ def shade(coefficients: Tensor, directions: Tensor) -> Tensor:
     """Colours (count, 3) from coefficients (count, 3 × harmonics), seen along directions (count, 3) of any length."""
     factors = dict(zip("xyz", torch.nn.functional.normalize(directions, dim=1).unbind(1), strict=True))
     one = torch.ones_like(factors["x"])
-    basis = [
-        math.sqrt(square / math.pi)
-        * sum(weight * math.prod((factors[letter] for letter in term), start=one) for term, weight in terms.items())
-        for square, terms in POLYNOMIALS[: coefficients.shape[1] // 3]
-    ]
+    basis = []
+    for square, terms in POLYNOMIALS[: coefficients.shape[1] // 3]:
+        products = [
+            math.prod((factors[letter] for letter in term), start=weight * one) for term, weight in terms.items()
+        ]
+        basis.append(math.sqrt(square / math.pi) * torch.stack(products).sum(0))
     return ((torch.stack(basis, 1)[:, :, None] * coefficients.unflatten(1, (-1, 3))).sum(1) + 0.5).clamp(min=0)

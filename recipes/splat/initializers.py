@@ -14,7 +14,7 @@ from .capture import Capture
 from .config import ModelConfig
 from .gaussians import COLOUR, MEAN, SCALE, bounded, columns, from_points
 from .harmonics import C0
-from .notices import warn_once
+from .notices import tell_once, warn_once
 
 BLACK = 0.5 / 255
 
@@ -38,11 +38,13 @@ def initialize(
     if len(points) and not len(kept):
         raise UserError(f"Every point of {capture.name} is black. Set model.initializer.drop_black=false.")
     if len(kept) > (limit := own.count or most):
+        if not own.count and capture.folder:
+            tell_once(f"{capture.name}: Starting from a random {limit:,} of the {len(kept):,} points.")
         kept = np.sort(rng.choice(kept, limit, replace=False))
     if own.count:
         missing = own.count - len(kept)
     elif len(kept):
-        missing = 0 if given is not None else by_density(capture, fill, most - len(kept))
+        missing = 0 if given is not None else by_density(capture, fill, most)
     else:
         missing = max(1, by_density(capture, max(own.density, fill), most))
 

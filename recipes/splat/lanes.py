@@ -7,13 +7,15 @@ import operator
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 LANES = 16
 VECTOR = ir.VectorType(ir.FloatType(), LANES)
 INDEX = ir.IntType(32)
+
+intrinsic: Any = extending.intrinsic  # whose declared type counts the first argument, which callers do not pass
 
 
 class Lanes(types.Type):

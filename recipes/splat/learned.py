@@ -47,7 +47,7 @@ class LearnedOptimizer(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config = own = config.optimizer
-        self.rule = (Gains if own.update == "gains" else Reference)(config.sh_degree)
+        self.rule = Gains() if own.update == "gains" else Reference(config.sh_degree)
         self.uses_maps = self.rule.uses_maps
         self.adapt = nn.Linear(config.initializer.width, own.width) if own.state == "features" else None
         self.read, self.recall = nn.Linear(self.rule.inputs, own.width), nn.Linear(own.width, own.width, bias=False)

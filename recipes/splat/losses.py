@@ -29,7 +29,7 @@ class _Blur(torch.autograd.Function):
         return _blur(images)
 
     @staticmethod
-    def backward(context: Any, pull: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(context: Any, pull: Tensor) -> Tensor:
         return _blur(pull)
 
 

@@ -38,7 +38,7 @@ def score(model: Splatter, task: Task, start: Start, horizons: Sequence[int], ba
     """The learned optimizer runs once. Adam runs afresh for each horizon, with that horizon's rates."""
     warm_up = adam.tuned(task.capture, 1)  # so that no compilation is timed
     task.run(warm_up, task.begin(warm_up, start), 1)
-    adams = {}
+    adams: dict[str, float] = {}
     for horizon in horizons:
         adams |= dict(_along(task, adam.tuned(task.capture, horizon), start, [horizon], background))
     is_adam = model.config.optimizer.name == "adam"

@@ -32,6 +32,10 @@ class Splatter(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    @property
+    def trains_optimizer(self) -> bool:
+        return self.optimizer is not None and any(weight.requires_grad for weight in self.optimizer.parameters())
+
     def start(self, task: Task, most: int, fill: float = 0.0) -> Start:
         """See `initializers.initialize`."""
         own, rng = self.config.initializer, np.random.default_rng(task.seed)

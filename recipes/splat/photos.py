@@ -92,10 +92,10 @@ def _view(frame: Frame, longest: int) -> tuple[Camera, np.ndarray]:
     with _opened(frame.photo) as image:
         size = image.size
         image.draft(None, _fitted(size, 4 * longest))  # a JPEG decodes much faster at a fraction of its size
-        box = (0.0, 0.0, *(side / round(size[0] / image.width) for side in size))
+        shrunk = round(size[0] / image.width)
         # COLMAP takes pixels as they are stored, so a turn in the EXIF counts only if the camera's shape asks for it.
         if not _has_shape(size, frame.lens) and (turned := ImageOps.exif_transpose(image)).size != image.size:
-            image, size, box = turned, size[::-1], (0.0, 0.0, box[3], box[2])
+            image, size = turned, size[::-1]
         if not _has_shape(size, frame.lens):
             raise UserError(
                 f"The photo {frame.photo} is {size[0]} × {size[1]}, and its camera {frame.lens.width:g} × "
@@ -103,7 +103,7 @@ def _view(frame: Frame, longest: int) -> tuple[Camera, np.ndarray]:
             )
         if image.mode.startswith("I"):  # Pillow would clip 16 bits of grey, not scale them
             image = Image.fromarray((np.asarray(image) // 256).astype(np.uint8))
-        size = _fitted(size, longest)
+        box, size = (0, 0, size[0] / shrunk, size[1] / shrunk), _fitted(size, longest)
         photo = np.array(image.convert("RGBA").convert("RGBa").resize(size, Image.Resampling.LANCZOS, box))
     lens, zoom = frame.lens.resized(*size), 1.0
     if not lens.is_pinhole:

@@ -37,6 +37,7 @@ class SplatRecipe(Recipe[SplatConfig]):
     config_class = SplatConfig
     presets = Path(str(files("launcher_configs"))) / "splat"
     outputs = (".ply", ".png", ".gif")
+    state_is_exported = False
 
     def __init__(self, config: SplatConfig) -> None:
         super().__init__(config)
@@ -74,7 +75,8 @@ class SplatRecipe(Recipe[SplatConfig]):
         return min(data.max_points, data.train_points) if is_small else data.max_points
 
     def loss(self, model: Splatter, batch: list[tuple[int, Capture]], draws: Draws) -> Loss:
-        meta, losses, gains, results = self.config.meta, [], [], []
+        meta, losses, gains = self.config.meta, [], []
+        results: list[tuple[int, Episode]] = []
         steps = int(draws.shared("unroll").integers(meta.unroll[0], meta.unroll[1] + 1))
         for (item, capture), draw in zip(batch, draws, strict=True):
             slot, episode = self.buffer.draw(draw.rng)
@@ -88,7 +90,7 @@ class SplatRecipe(Recipe[SplatConfig]):
             losses.append(loss)
             gains.append(gain)
             # A part-optimized scene has nothing to teach the initializer.
-            if slot is not None and isinstance(optimizer, torch.nn.Module) and optimizer.head.weight.requires_grad:
+            if slot is not None and model.trains_optimizer:
                 fit = task.run(optimizer, fit, self.buffer.rollout_steps(draws.step, draw.rng))
                 results.append((slot, episode._replace(fit=fit).to(CPU)))
         return Loss.of(torch.stack(losses), metrics={"gain": Mean.of(torch.stack(gains))}, results=results)
@@ -138,7 +140,7 @@ class SplatRecipe(Recipe[SplatConfig]):
         self.curves = means
         return {name: value for name, value in means.items() if "seconds" not in name}
 
-    def charts(self, metrics: Mapping[str, float]) -> dict[str, "Figure"]:
+    def charts(self, reported: Mapping[str, float]) -> dict[str, "Figure"]:
         from .plots import curves
 
         return {"convergence": curves(self.curves, self.config.model.optimizer.name)}

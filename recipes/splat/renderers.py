@@ -57,7 +57,7 @@ class _Render(torch.autograd.Function):
         return image
 
     @staticmethod
-    def backward(context: Any, pull: Tensor) -> tuple[None, Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, pull: Tensor) -> tuple[None, Tensor, None]:
         return None, context.pull_back(pull), None
 
 

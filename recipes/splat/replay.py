@@ -54,7 +54,7 @@ class Buffer:
             self.slots.pop(slot, None)
 
     def state_dict(self) -> dict[str, Tensor]:
-        state = {}
+        state: dict[str, Tensor] = {}
         for slot, (item, context, targets, seed, fit) in sorted(self.slots.items()):
             numbers = {"place": [item, seed, fit.step], "context": context, "targets": targets}
             tensors = {name: torch.tensor(values) for name, values in numbers.items()} | {"gaussians": fit.gaussians}

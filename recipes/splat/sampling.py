@@ -56,7 +56,7 @@ def write(output: Path, model: Splatter, capture: Capture, config: SplatConfig) 
     start = model.start(task, config.data.max_points, config.sample.fill)
     log.info(
         f"{capture.name}: {len(capture.points):,} points. Fitting {len(start.gaussians):,} Gaussians to "
-        f"{len(task.context)} of {len(capture.cameras)} photos, in {steps} steps (optimizer: {config.model.optimizer.name})"
+        f"{len(task.context)} of {len(capture.cameras)} photos: {steps} steps, {config.model.optimizer.name}"
     )
     gaussians = fit(model, task, start, steps)
     if holds_out:

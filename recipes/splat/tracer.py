@@ -81,7 +81,7 @@ def _first_hit(solids: np.ndarray, origin: Vector, ray: Vector, is_to_light: boo
         if solid.is_box:
             entry, leave = -math.inf, math.inf
             for axis in range(3):
-                pace = 1 / step[axis]
+                pace = 1 / (step[axis] if step[axis] else 1e-12)
                 entry = max(entry, -start[axis] * pace - abs(pace))
                 leave = min(leave, -start[axis] * pace + abs(pace))
         else:

@@ -71,7 +71,7 @@ class Palette:
 
 def _arc(rng: np.random.Generator, views: int, distance: float, sweep: float, heights: tuple) -> np.ndarray:
     around = (np.arange(views) + rng.uniform(-0.4, 0.4, views) - views / 2) * sweep / views
-    up = rng.uniform(*heights, views)
+    up = rng.uniform(heights[0], heights[1], views)
     directions = np.column_stack([np.cos(around) * np.cos(up), np.sin(around) * np.cos(up), np.sin(up)])
     return directions * distance * np.exp(rng.uniform(-1, 1, (views, 1)) * rng.uniform(0.02, 0.25))
 
