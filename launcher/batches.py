@@ -2,21 +2,19 @@
 
 import math
 import sys
-from collections.abc import Generator, Mapping
-from copy import copy
-from dataclasses import fields, is_dataclass
+from collections.abc import Generator
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from .config import EvalConfig, TrainConfig
 from .errors import UserError
 from .randomness import Draw, derive_seed, seed_globals
-from .recipe import Examples, Recipe
+from .recipe import Examples, Recipe, defines
 from .stopping import ignore_signals
 
 CPU = torch.device("cpu")
@@ -63,15 +61,26 @@ class Batches(Dataset):
         self.seed, self.settings = recipe.config.seed, recipe.config.train
         self.first_step, self.first_position = step + 1, position
         self.indices = training_indices(items, self.settings)
+        # Plain tensors are indexed once for a batch, which gives the same as collating their rows.
+        is_plain = not defines(recipe, "example", "collate")
+        self.tensors = items.tensors if is_plain and type(items) is TensorDataset else ()
 
     def positions(self, step: int) -> range:
         """The places in the run of the whole batch's examples."""
         start = self.first_position + (step - self.first_step) * self.settings.batch_size
         return range(start, start + self.settings.batch_size)
 
-    def index(self, position: int) -> int:
-        epoch, place = divmod(position, len(self.indices))
-        return self.indices[place if self.items is None else _epoch_order(self.seed, epoch, len(self.indices))[place]]
+    def indices_at(self, positions: range) -> list[int]:
+        """Of the examples in the training set."""
+        size = len(self.indices)
+        found: list[int] = []
+        for epoch in range(positions.start // size, (positions.stop - 1) // size + 1):
+            places = slice(max(positions.start - epoch * size, 0), positions.stop - epoch * size)
+            if self.items is None:
+                found += self.indices[places]
+            else:
+                found += (_epoch_order(self.seed, epoch, size)[places] + self.indices.start).tolist()
+        return found
 
     def __getitem__(self, step: int) -> list[MicroBatch] | UserError:
         whole = self.positions(step)
@@ -83,10 +92,13 @@ class Batches(Dataset):
             return error  # raised in a worker, its message would arrive inside a traceback
 
     def _load(self, step: int, positions: range) -> Any:
+        indices = self.indices_at(positions)
+        if self.tensors:
+            rows = torch.from_numpy(np.array(indices))
+            return [tensor.index_select(0, rows.to(tensor.device)) for tensor in self.tensors]
         seed_globals(CPU, self.seed, "load", positions.start)
         examples = []
-        for position in positions:
-            index = self.index(position)
+        for position, index in zip(positions, indices, strict=True):
             # An example that is made from its draw must have the same draw whenever it comes round.
             item, place = (index, index) if self.items is None else (self.items[index], position)
             examples.append(self.recipe.example(item, Draw(self.seed, "load", step, place)))
@@ -114,23 +126,3 @@ class Batches(Dataset):
 
 def _unchanged(item: Any) -> Any:
     return item
-
-
-def to_device(data: Any, device: torch.device) -> Any:
-    """Moves all that has a `to`, inside any mappings, sequences and dataclasses."""
-    if device.type == "cpu":
-        return data
-    if isinstance(data, torch.Tensor):
-        return data.to(device, non_blocking=device.type == "cuda")
-    if hasattr(data, "to"):
-        return data.to(device)
-    if isinstance(data, Mapping):
-        return {key: to_device(value, device) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        moved = [to_device(item, device) for item in data]
-        return data._make(moved) if hasattr(data, "_make") else type(data)(moved)
-    if is_dataclass(data):
-        data = copy(data)
-        for field in fields(data):
-            object.__setattr__(data, field.name, to_device(getattr(data, field.name), device))
-    return data

@@ -40,6 +40,11 @@ class TrainConfig:
         "auto", "`auto` follows `accelerate launch`; without it, bf16 on a GPU that has it and fp32 elsewhere."
     )
     device: str = setting("auto", "`auto`, `cpu`, `gpu`, or one such as `cuda:1`. `auto` never takes `mps`.")
+    tf32: bool = setting(False, "Let a GPU multiply fp32 matrices with 10 bits of mantissa, in training.")
+    compile: bool = setting(False, "Compile the model's repeated blocks, or else all of it, once for all sizes.")
+    deterministic: bool = setting(
+        False, "Use only GPU kernels that repeat their bits, so that resuming is exact there."
+    )
     threads: int | None = setting(None, "CPU threads per process. Unset, as the run had them, or torch's.", at_least=1)
     workers: int = setting(0, "Data-loading processes per process.", at_least=0)
     examples: int | None = setting(None, "Train on only this many examples, such as 1 to overfit.", at_least=1)

@@ -8,9 +8,11 @@ import torch
 from torch import nn
 
 from . import processes
-from .batches import chosen, to_device
+from .acceleration import uncompiled
+from .batches import chosen
 from .config import EvalConfig
 from .contract import call
+from .devices import to_device
 from .errors import UserError, nearest
 from .randomness import Draws, seed_globals
 from .recipe import Examples, Recipe
@@ -23,7 +25,7 @@ def watching(model: nn.Module) -> Iterator[None]:
     """No dropout and no gradients, and afterwards each module back in the mode that it had."""
     modes = [(module, module.training) for module in model.modules()]
     try:
-        with torch.no_grad():
+        with torch.no_grad(), uncompiled(model):
             model.eval()
             yield
     finally:

@@ -26,7 +26,7 @@ from .stored import changed_keys, reopen
 from .weights import EMA, MODEL, RECIPE
 
 # A run may have been trained on another machine, and is always used in fp32.
-ANYWHERE = ["train.device=auto", "train.precision=fp32"]
+ANYWHERE = ["train.device=auto", "train.precision=fp32", "train.tf32=false"]
 
 
 @dataclass

@@ -117,7 +117,7 @@ class Loop:
         log.error(f"Once the cause is mended, `{self.recorder.folder.command('resume')}` goes on from {saved}.")
 
     def _examples_of(self, step: int) -> str:
-        indices = [self.batches.index(position) for position in self.batches.positions(step)]
+        indices = self.batches.indices_at(self.batches.positions(step))
         return f"the training examples {', '.join(self.state.recipe.describe(index) for index in indices)}"
 
 

@@ -12,7 +12,7 @@ from accelerate.utils import GradientAccumulationPlugin
 from threadpoolctl import threadpool_limits
 from torch import distributed
 
-from . import slurm
+from . import acceleration, slurm
 from .config import TrainConfig
 from .console import log, progress
 from .errors import RunError, UserError
@@ -32,6 +32,7 @@ def start(settings: TrainConfig) -> Accelerator:
         raise UserError("DeepSpeed is not supported. Launch without --use_deepspeed.")
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)
+    acceleration.configure(settings, device)
     # Accelerate keeps its first settings for the life of a process, and Python may start several runs.
     AcceleratorState._reset_state(reset_partial_state=True)
     accelerator = Accelerator(

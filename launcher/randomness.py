@@ -2,13 +2,16 @@
 
 import hashlib
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from .devices import to_device
 
 
 def derive_seed(*address: object) -> int:
@@ -49,12 +52,21 @@ class Draw:
         return np.random.default_rng(derive_seed(self.seed, "shared", self.step, purpose))
 
 
-class Draws(list[Draw]):
+class Draws(Sequence[Draw]):
     """The draws of a batch's examples, in order."""
 
     def __init__(self, seed: int, stream: str, step: int, positions: range, device: torch.device) -> None:
-        super().__init__(Draw(seed, stream, step, position) for position in positions)
-        self.step, self.device = step, device
+        self.seed, self.stream, self.step, self.positions, self.device = seed, stream, step, positions, device
+
+    @cached_property
+    def _draws(self) -> list[Draw]:
+        return [Draw(self.seed, self.stream, self.step, position) for position in self.positions]
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._draws[index]
 
     def shared(self, purpose: str) -> np.random.Generator:
         return self[0].shared(purpose)
@@ -68,4 +80,5 @@ class Draws(list[Draw]):
         return self._stack(torch.rand, shape)
 
     def _stack(self, sampler: Callable[..., Tensor], shape: tuple[int, ...]) -> Tensor:
-        return torch.stack([sampler(shape, generator=draw.generator) for draw in self]).to(self.device)
+        drawn = torch.stack([sampler(shape, generator=draw.generator, device="cpu") for draw in self])
+        return to_device(drawn, self.device)

@@ -116,3 +116,8 @@ class Recipe(ABC, Generic[C]):
     def sample(self, model: Any, source: Path | None, output: Path) -> None:
         """Writes `output`, whose suffix is among `outputs`. It replaces the user's file only if this returns."""
         raise NotImplementedError
+
+
+def defines(recipe: Recipe, *methods: str) -> bool:
+    """Whether it has its own version of any of these."""
+    return any(getattr(getattr(recipe, name), "__func__", None) is not getattr(Recipe, name) for name in methods)

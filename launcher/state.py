@@ -9,6 +9,7 @@ from accelerate import Accelerator
 from torch import nn
 
 from . import processes, sharding, weights
+from .acceleration import compile_blocks
 from .checkpoints import STATE, Files
 from .contract import call
 from .ema import Average
@@ -73,6 +74,8 @@ class State:
         if twin is not None:
             twin.load_state_dict(weights.from_files(files, EMA) if files and EMA in files else self.model.state_dict())
         freeze(self.model, config.init.freeze)
+        if config.train.compile:
+            compile_blocks(self.model)
         self.objective, self.is_sharded = Objective(self.model, recipe), sharding.is_requested()
         if self.is_sharded:
             sharding.shard(accelerator, self.objective)

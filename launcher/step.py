@@ -6,16 +6,18 @@ from typing import Any, NamedTuple
 
 import torch
 from accelerate import Accelerator
-from torch import Tensor, nn
+from torch import Tensor
 
 from . import processes
-from .batches import MicroBatch, to_device
+from .batches import MicroBatch
+from .devices import to_device, to_floats
 from .randomness import Draws, seed_globals
+from .recipe import defines
 from .schedules import share_of_peak
 from .sharding import whole
 from .state import State
 from .stopping import Stopper
-from .sums import Sums, add, averages, to_sums
+from .sums import Sums, add, averages
 
 
 class Share(NamedTuple):
@@ -37,6 +39,7 @@ class Stepper:
         self.state, self.accelerator, self.stopper = state, accelerator, stopper
         self.config = state.recipe.config
         self.forward = state.objective if state.is_sharded else accelerator.prepare(state.objective)
+        self.has_hooks = defines(state.recipe, "update", "periodic")
         self.backward = accelerator.backward
         self.buffer_slots = [
             (module, name) for module in state.model.modules() for name, _ in module.named_buffers(recurse=False)
@@ -56,7 +59,8 @@ class Stepper:
         fault = self._fault(sums, shares[0].gradient_norm)
 
         state.is_whole = False
-        seed_globals(self.accelerator.device, self.config.seed, "after", step)  # alike on every process
+        if self.has_hooks:
+            seed_globals(self.accelerator.device, self.config.seed, "after", step)  # alike on every process
         progress.share_of_peak = share_of_peak(self.config.schedule, step, self.config.train.steps, progress.plateau)
         if fault is None:
             self._apply(step, sums, shares)
@@ -92,10 +96,12 @@ class Stepper:
         if self.state.scaler:
             for optimizer in self.state.optimizers:
                 self.state.scaler.unscale_(optimizer)
-        with torch.no_grad():
-            norm = float(whole(nn.utils.get_total_norm(self.state.optimizers.gradients())))
-            sums = add(to_sums({**loss.metrics, "loss": loss}) for loss in losses)
-        return Share(sums, [result for loss in losses for result in loss.results], norm, self.stopper.request())
+        norm = whole(torch.linalg.vector_norm(torch.stack(torch._foreach_norm(self.state.optimizers.gradients()))))
+        means = [(name, mean) for loss in losses for name, mean in {**loss.metrics, "loss": loss}.items()]
+        # The step's one wait for the device.
+        *numbers, size = to_floats([*(number for _, mean in means for number in (mean.total, mean.count)), norm])
+        sums = add({name: (numbers[2 * i], numbers[2 * i + 1])} for i, (name, _) in enumerate(means))
+        return Share(sums, [result for loss in losses for result in loss.results], size, self.stopper.request())
 
     def _fault(self, sums: Sums, gradient_norm: float) -> str | None:
         total, count = sums["loss"]

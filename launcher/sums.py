@@ -7,6 +7,8 @@ from typing import Any, Self
 
 from torch import Tensor
 
+from .devices import to_floats
+
 Sums = dict[str, tuple[float, float]]  # a total and a count for each name
 
 
@@ -35,7 +37,8 @@ class Loss(Mean):
 
 
 def to_sums(means: Mapping[str, Mean]) -> Sums:
-    return {name: (float(mean.total), float(mean.count)) for name, mean in means.items()}
+    numbers = iter(to_floats([number for mean in means.values() for number in (mean.total, mean.count)]))
+    return {name: (next(numbers), next(numbers)) for name in means}
 
 
 def add(parts: Iterable[Sums]) -> Sums:

@@ -47,7 +47,7 @@ class Trainer:
     ) -> None:
         """Opens the data and builds the state, which is where the remaining mistakes show."""
         self.recipe, self.config, self.accelerator = recipe, recipe.config, accelerator
-        config, (files, self.changes, fingerprint) = recipe.config, origin or (None, {}, {})
+        config, (files, self.changes, fingerprint) = recipe.config, origin or Origin(None, {}, {})
         self.stopper = Stopper(config.train.max_seconds(), processes.on_main(slurm.job_end), started or time.time())
         stored = stored_values(files) if files else {}
         # Sums round differently on another number of threads, and launchers disagree on the default.

@@ -4,6 +4,7 @@ data:
   cities: [40, 60]
   distribution: mixed
   labels: search
+  search: starts  # a greedy gap is too noisy to pick the best checkpoint by
   sets: {uniform50: {cities: 50, count: 128}}
 model: {decoder: guided, inputs: local, width: 48, layers: 6, heads: 4, clip: 0, aggregation: mean, graph: nearest, neighbours: 8}
 train: {steps: 6000, batch_size: 16, threads: 1, workers: 1}

@@ -41,6 +41,7 @@ class TourDataConfig(DataConfig):
     held_out: float = setting(
         0.05, "The share of `data.path` kept for each of `val` and `test`.", at_least=0, below=0.5
     )
+    search: Literal["greedy", "starts"] = setting("greedy", "That of the evaluations during training.")
     sets: dict[str, SetConfig] = setting({}, "Named evaluation sets. With none, one like the training data.")
 
     def __post_init__(self) -> None:

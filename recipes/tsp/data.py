@@ -11,7 +11,7 @@ import numpy as np
 
 from launcher import Draw, UserError
 
-from .config import MOST_TRAINING_CITIES, SetConfig, TourDataConfig
+from .config import MOST_TRAINING_CITIES, Distribution, SetConfig, TourDataConfig
 from .distances import Floats, Tour
 from .exact import MOST_EXACT_CITIES, optimal_tour
 from .formats import Lines, read_instances
@@ -111,7 +111,7 @@ class Source:
         sets |= {name: _named_set(name, one, split) for name, one in config.sets.items() if one.count != 0}
         if not sets:
             cities = max(self.by_size, default=config.cities[-1])
-            distribution = "clustered" if config.distribution == "clustered" else "uniform"
+            distribution: Distribution = "clustered" if config.distribution == "clustered" else "uniform"
             name = f"{distribution}{cities}"
             sets[name] = _named_set(name, SetConfig(cities=cities, distribution=distribution), split)
         return sets

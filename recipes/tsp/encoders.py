@@ -1,7 +1,8 @@
 """Embeds the cities and their edges, after Joshi et al. (2022) and Kool et al. (2019)."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -72,7 +73,8 @@ class GatLayer(nn.Module):
             # Each city is then a sequence of its own, so that memory grows with the edges.
             key, value = (torch.cat([x[:, :, None], graph.at_neighbours(x)], 2).flatten(0, 1) for x in (key, value))
             query = query.flatten(0, 1)[:, None]
-        attended = functional.scaled_dot_product_attention(*(split_heads(x, self.heads) for x in (query, key, value)))
+        query, key, value = (split_heads(x, self.heads) for x in (query, key, value))
+        attended = functional.scaled_dot_product_attention(query, key, value)
         cities = self.first_norm(cities + self.output(attended.transpose(1, 2).reshape_as(cities)))
         return self.second_norm(cities + self.feed_forward(cities)), edges
 
@@ -101,13 +103,16 @@ class Encoder(nn.Module):
         cities, edges = self.embed_city(city_inputs), self.embed_edge(edge_inputs) if self.embed_edge else None
         for layer in self.layers:
             if self.config.checkpoint_encoder and torch.is_grad_enabled():
-                contexts = (nullcontext(), _buffers_kept(layer))
-                cities, edges = checkpoint(
-                    layer, graph, cities, edges, use_reentrant=False, context_fn=lambda both=contexts: both
-                )
+                contexts = partial(_contexts, layer)
+                cities, edges = checkpoint(layer, graph, cities, edges, use_reentrant=False, context_fn=contexts)
             else:
                 cities, edges = layer(graph, cities, edges)
         return Embedding(graph, cities, edges, reduce(cities, self.config.pooling, 1))
+
+
+def _contexts(layer: nn.Module) -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
+    """For the first computation, and for the second."""
+    return nullcontext(), _buffers_kept(layer)
 
 
 @contextmanager

@@ -78,7 +78,7 @@ def _branch_and_bound(table: Floats, best: NDArray[np.int64]) -> bool:
             for edge in range(count):
                 best[edge, 0], best[edge, 1] = tree[edge]
             continue
-        crowded, other = degrees.argmax(), -1
+        crowded, other = int(degrees.argmax()), -1
         for a, b in tree:
             end = a + b - crowded
             if crowded in (a, b) and not rules[a, b] and (other < 0 or table[a, b] > table[crowded, other]):

@@ -10,14 +10,13 @@ import numpy as np
 from launcher import Mean
 
 from .data import Set
-from .distances import Tour
+from .distances import PLANE, Metric, Tour
 from .exact import optimal_tour
-from .heuristics import farthest_insertion, nearest_neighbour
+from .heuristics import farthest_insertion
 from .instance import Instance
 from .polish import polish
 
 MOST_PROVED_CITIES = 60  # a larger set without tours is compared with the local search
-HEURISTICS = {"nearest_neighbour": nearest_neighbour, "farthest_insertion": farthest_insertion}
 
 
 @dataclass
@@ -60,9 +59,6 @@ def measure(batch: list[Case], prefix: str, solver: Callable[[list[Instance]], l
     return {prefix + name: Mean(total, len(batch)) for name, total in totals.items()}
 
 
-def measure_heuristics(batch: list[Case]) -> dict[str, Mean]:
-    metrics = {}
-    for name, build in HEURISTICS.items():
-        build(Instance.planar("", np.zeros((1, 2))).metric)  # loading compiled code is no part of solving
-        metrics |= measure(batch, f"{name}_", lambda instances, build=build: [build(one.metric) for one in instances])  # type: ignore[misc]
-    return metrics
+def measure_heuristic(batch: list[Case], build: Callable[[Metric], Tour]) -> dict[str, Mean]:
+    build(Metric(PLANE, np.zeros((1, 2))))  # loading compiled code is no part of solving
+    return measure(batch, f"{build.__name__}_", lambda instances: [build(one.metric) for one in instances])

@@ -15,8 +15,9 @@ from launcher import Draw, Draws, Examples, Loss, Mean, Recipe, log
 
 from . import losses, metrics, sampling
 from .baselines import Baseline
-from .config import BaselineConfig, TourConfig
+from .config import BaselineConfig, Search, TourConfig
 from .data import Source, generate, label
+from .heuristics import farthest_insertion, nearest_neighbour
 from .instance import Instance
 from .metrics import Case
 from .model import Solver
@@ -96,15 +97,18 @@ class TourRecipe(Recipe[TourConfig]):
         return {name: metrics.cases(one, quick) for name, one in sets.items()}
 
     def evaluate(self, model: Solver, batch: list[Case], draws: Draws) -> Mapping[str, Mean]:
-        """Greedy during training. `launcher eval` leads with the search that `sample` would use."""
-        settings, rngs = self.config.sample, [draw.rng for draw in draws]
-        greedy = metrics.measure(
-            batch, "greedy_", lambda some: solve(model, some, replace(settings, search="greedy"), rngs)
-        )
+        def measure(prefix: str, search: Search) -> dict[str, Mean]:
+            settings, rngs = replace(self.config.sample, search=search), [draw.rng for draw in draws]
+            return metrics.measure(batch, prefix, lambda instances: solve(model, instances, settings, rngs))
+
         if batch[0].is_quick:
-            return greedy
-        searched = metrics.measure(batch, "", lambda some: solve(model, some, settings, rngs))
-        return searched | greedy | metrics.measure_heuristics(batch)
+            return measure(f"{self.config.data.search}_", self.config.data.search)
+        ours = measure("", self.config.sample.search) | measure("greedy_", "greedy")
+        return (
+            ours
+            | metrics.measure_heuristic(batch, nearest_neighbour)
+            | metrics.measure_heuristic(batch, farthest_insertion)
+        )
 
     def pictures(self, model: Solver) -> Mapping[str, Figure]:
         rng, data = np.random.default_rng(0), self.config.data

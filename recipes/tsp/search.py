@@ -116,7 +116,7 @@ def _join(edges: Tour, points: Floats) -> Tour:
                     nearest[a], gaps[a] = b, gap
         for a in ends:
             if gaps[nearest[a]] == gaps[a]:
-                _link(links, far_end, a, nearest[a])
+                _link(links, far_end, int(a), nearest[a])
     tour, before = np.full(count, ends[0]), -1
     for place in range(1, count):
         city = tour[place - 1]

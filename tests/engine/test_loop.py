@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from support import TOY, TRAIN, assert_equal_tensors, assert_same_bits, checkpoint, column, rows, saved_steps, tensors
 
 from launcher import Draw, Draws, processes, training
-from launcher.batches import divide, to_device
+from launcher.batches import divide
+from launcher.devices import to_device
 from launcher.randomness import seed_globals
 
 CPU = torch.device("cpu")
