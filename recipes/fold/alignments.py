@@ -96,10 +96,8 @@ def counterparts(tokens: np.ndarray, other: np.ndarray) -> np.ndarray:
     if np.array_equal(tokens, other):
         return np.arange(len(tokens))
     if tokens[0] < FIRST_TOKEN["rna"]:
-        pair, scores = (
-            [ProteinSequence(decode(one)) for one in (tokens, other)],
-            SubstitutionMatrix.std_protein_matrix(),
-        )
+        pair = [ProteinSequence(decode(one)) for one in (tokens, other)]
+        scores = SubstitutionMatrix.std_protein_matrix()
     else:
         pair = [NucleotideSequence(decode(one).replace("U", "T"), ambiguous=True) for one in (tokens, other)]
         scores = SubstitutionMatrix.std_nucleotide_matrix()

@@ -133,10 +133,10 @@ def from_molecule(
     )
 
 
-def from_coordinates(name: str, atoms: list[str], elements: np.ndarray, coords: np.ndarray) -> Component:
+def from_coordinates(name: str, atoms: list[str] | None, elements: np.ndarray, coords: np.ndarray) -> Component:
     """For a ligand that the dictionary lacks. Bonds follow from the distances, and all count as single."""
     molecule = assemble(elements, np.zeros_like(elements), np.zeros((0, 3), int))
-    conformer = Chem.Conformer(len(atoms))
+    conformer = Chem.Conformer(len(coords))
     conformer.SetPositions(coords.astype(float))
     molecule.AddConformer(conformer)
     rdDetermineBonds.DetermineConnectivity(molecule)
@@ -160,11 +160,8 @@ def from_ccd(code: str) -> Component | None:
     if "X" in symbols:
         return None
     elements = np.array([1 if symbol == "D" else ELEMENTS.GetAtomicNumber(symbol) for symbol in symbols.tolist()])
-    rows = (
-        zip(*(bonds[key].as_array(str) for key in ("atom_id_1", "atom_id_2", "value_order")), strict=True)
-        if bonds
-        else ()
-    )
+    columns = [bonds[key].as_array(str) for key in ("atom_id_1", "atom_id_2", "value_order")] if bonds else []
+    rows = zip(*columns, strict=True)
     orders = {"DOUB": DOUBLE, "TRIP": TRIPLE}
     table = np.array([(names.index(a), names.index(b), orders.get(order.upper(), SINGLE)) for a, b, order in rows], int)
     molecule = assemble(elements, atoms["charge"].as_array(int, 0), table.reshape(-1, 3))

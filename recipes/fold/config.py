@@ -115,6 +115,10 @@ class WeightsConfig:
     ligand_geometry: float = setting(0.0, "Error of the ligands' bonds, angles, planes and hands.", at_least=0)
     springs: float = setting(1.0, "Misfit of the structure layers' springs to the truth.", at_least=0)
 
+    def __post_init__(self) -> None:
+        if not any(vars(self).values()):
+            raise UserError("All of loss.weights are 0, so there is nothing to learn. Raise one.")
+
 
 @dataclass(kw_only=True)
 class LossConfig:

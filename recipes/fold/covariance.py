@@ -16,32 +16,11 @@ SHRINKAGE = 4.5  # as in trRosetta (Yang et al., 2020)
 COLUMNS_AT_ONCE = 64
 CHANNELS = 9  # the first is the usual contact score
 # Charge, hydropathy (Kyte and Doolittle, 1982) and volume (Zamyatnin, 1972), in the order of the tokens.
-PROPERTIES = np.array(
+PROPERTIES = np.loadtxt(
     [
-        [0, 1, 0, -1, 0, 0, -1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0],
-        [
-            1.8,
-            -4.5,
-            -3.5,
-            -3.5,
-            2.5,
-            -3.5,
-            -3.5,
-            -0.4,
-            -3.2,
-            4.5,
-            3.8,
-            -3.9,
-            1.9,
-            2.8,
-            -1.6,
-            -0.8,
-            -0.7,
-            -0.9,
-            -1.3,
-            4.2,
-        ],
-        [89, 173, 114, 111, 109, 144, 138, 60, 153, 167, 167, 169, 163, 190, 113, 89, 116, 228, 194, 140],
+        "  0    1    0   -1   0    0   -1    0    0   0   0    1   0   0    0    0    0    0    0   0",
+        "1.8 -4.5 -3.5 -3.5 2.5 -3.5 -3.5 -0.4 -3.2 4.5 3.8 -3.9 1.9 2.8 -1.6 -0.8 -0.7 -0.9 -1.3 4.2",
+        " 89  173  114  111 109  144  138   60  153 167 167  169 163 190  113   89  116  228  194 140",
     ]
 )
 
@@ -93,6 +72,5 @@ def _channels(whitened: Tensor, query: Tensor, depth: float) -> Tensor:
     maps = torch.cat([corrected[None], norms[None], projections.permute(2, 1, 0) @ projections.permute(2, 0, 1)])
     maps.diagonal(dim1=1, dim2=2).zero_()
     scaled = (maps / maps.square().mean((1, 2), keepdim=True).sqrt().clamp(min=1e-9)).asinh()
-    return torch.cat(
-        [scaled, scaled[:1].clamp(min=0).square(), torch.full_like(norms, math.log(depth) / 4)[None]]
-    ).permute(1, 2, 0)
+    strong, deep = scaled[:1].clamp(min=0).square(), torch.full_like(scaled[:1], math.log(depth) / 4)
+    return torch.cat([scaled, strong, deep]).permute(1, 2, 0)

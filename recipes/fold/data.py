@@ -70,10 +70,9 @@ class Corpus:
     def _fractions(self) -> np.ndarray:
         """Where none is given, the root of the number of clusters decides, so that a rare kind is still seen."""
         sizes = np.sqrt([self.shares(dataset.entries).sum() for dataset in self.datasets.values()])
-        fractions = [
-            one.config.fraction or size for one, size in zip(self.datasets.values(), sizes / sizes.sum(), strict=True)
-        ]
-        return np.array(fractions) / sum(fractions)
+        given = np.array([dataset.config.fraction or 0 for dataset in self.datasets.values()])
+        fractions = np.where(given > 0, given, sizes / sizes.sum())
+        return fractions / fractions.sum()
 
     def shares(self, entries: list[Entry]) -> np.ndarray:
         """Each entry's share of its cluster."""

@@ -68,9 +68,7 @@ def _nucleotide(code: str, kind: Polymer) -> Chain | None:
 def _peptide(code: str) -> Chain | None:
     """The longest run of amino acids among the parts of a larger molecule, such as an inhibitor."""
     parts: dict[tuple[str, str], dict[str, np.ndarray]] = defaultdict(dict)
-    columns = (
-        _column(code, key) for key in ("pdbx_residue_numbering", "pdbx_component_comp_id", "pdbx_component_atom_id")
-    )
+    columns = [_column(code, f"pdbx_{key}") for key in ("residue_numbering", "component_comp_id", "component_atom_id")]
     for number, name, atom, position in zip(*columns, ccd_coordinates(code, "model"), strict=True):
         parts[number, name].setdefault(atom, position)
     residues = [found for (_, name), atoms in parts.items() if (found := _residue(name, "protein", atoms))]

@@ -70,10 +70,8 @@ def neighbours(inputs: Inputs, reach: int) -> Tensor:
     size = len(inputs.tokens)
     steps = torch.arange(-reach, reach + 1, device=inputs.tokens.device)
     near = (torch.arange(size, device=steps.device)[:, None] + steps).clamp(0, size - 1)
-    is_there = (inputs.chains[near] == inputs.chains[:, None]) & (
-        inputs.positions[near] == inputs.positions[:, None] + steps
-    )
-    return torch.where(is_there, near, size)
+    is_next = inputs.positions[near] == inputs.positions[:, None] + steps
+    return torch.where(is_next & (inputs.chains[near] == inputs.chains[:, None]), near, size)
 
 
 class TemplateEmbedding(nn.Module):
@@ -99,17 +97,11 @@ class TemplateEmbedding(nn.Module):
             seen = own.view(own.origins)
             measured = map(self.builder.measure, inputs.template_tokens, atoms, is_known)
             torsions = torch.stack([turns * is_measured[..., None] for turns, is_measured in measured])
-        identity = is_same.sum(1) / has_frame.sum(1).clamp(min=1)
-        likeness = torch.stack(
-            [is_same[:, :, None] * is_same[:, None], identity[:, None, None].expand_as(seen[..., 0])], -1
-        )
-        features = [
-            radial_basis(length(seen)),
-            normalize(seen, dim=-1),
-            normalize(seen, dim=-1).transpose(1, 2),
-            likeness,
-        ]
-        pair = self.geometry(torch.cat(features, -1) * is_pair)
+        identity = (is_same.sum(1) / has_frame.sum(1).clamp(min=1))[:, None, None].expand(seen.shape[:-1])
+        likeness = torch.stack([is_same[:, :, None] * is_same[:, None], identity], -1)
+        directions = normalize(seen, dim=-1)
+        features = torch.cat([radial_basis(length(seen)), directions, directions.transpose(1, 2), likeness], -1)
+        pair = self.geometry(features * is_pair)
         for attention in self.attention:
             pair = (pair + attention(pair, pair)).transpose(1, 2)
         pair = ((pair + self.transition(pair)) * is_pair).sum(0) / is_pair.sum(0).clamp(min=1)
@@ -121,10 +113,8 @@ class Recycling(nn.Module):
         super().__init__()
         self.query = nn.Sequential(nn.LayerNorm(config.msa_width), silent(config.msa_width, config.msa_width))
         self.pair = nn.Sequential(nn.LayerNorm(config.pair_width), silent(config.pair_width, config.pair_width))
-        self.distances, self.torsions = (
-            silent(RADIAL_BASIS, config.pair_width),
-            silent(2 * TORSIONS, config.state_width),
-        )
+        self.distances = silent(RADIAL_BASIS, config.pair_width)
+        self.torsions = silent(2 * TORSIONS, config.state_width)
 
     def forward(self, query: Tensor, pair: Tensor, torsions: Tensor, placed: Frames) -> tuple[Tensor, Tensor, Tensor]:
         """What to add to the first row, to the pairs and to the state."""

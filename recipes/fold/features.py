@@ -125,10 +125,8 @@ def _all_triples(centres: np.ndarray, neighbours: list[list[int]]) -> np.ndarray
 
 def _templates(structure: Structure, chains: np.ndarray, within: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count = max(len(structure.chains[chain].templates) for chain in set(chains))
-    tokens, atoms = (
-        np.full((count, len(chains)), GAP),
-        unseen(count * len(chains)).reshape(count, len(chains), SLOTS, 3),
-    )
+    tokens = np.full((count, len(chains)), GAP)
+    atoms = unseen(tokens.size).reshape(*tokens.shape, SLOTS, 3)
     for chain in set(chains):
         where = chains == chain
         for index, template in enumerate(structure.chains[chain].templates):

@@ -1,5 +1,6 @@
 """Reads PDB and mmCIF files: the first model, the first assembly and the first of alternate locations."""
 
+import math
 import re
 from collections.abc import Collection, Iterator
 from functools import cache
@@ -24,6 +25,7 @@ RESIDUE_ALIASES = {
     **{"CYX": "CYS", "CYM": "CYS", "ASH": "ASP", "GLH": "GLU", "LYN": "LYS"},
 }
 ATOM_ALIASES = {"SE": "SD", "O1P": "OP1", "O2P": "OP2", "O3P": "OP3", "OT1": "O", "OT2": "OXT", "C5M": "C7"}
+BAD_COORDINATES = re.compile(r"^(?=ATOM|HETATM)(?!.{30}[ \d.+-]{24})", re.MULTILINE)
 LONGEST_LINK = 2.5  # between the bonded atoms of successive residues
 
 
@@ -54,8 +56,12 @@ def read_structure(path: Path, ignored: Collection[str] = (), assembly: bool = T
 
 
 def _parse(path: Path) -> gemmi.Structure:
-    text = read_text(path)
+    # One byte for each character keeps a PDB file's columns in place.
+    text = read_text(path).encode("ascii", "replace").decode()
     is_cif = re.search(r"^\s*data_", text, re.MULTILINE | re.IGNORECASE)
+    if not is_cif and (wrong := BAD_COORDINATES.search(text)):  # gemmi would read them as 0
+        line = text.count("\n", 0, wrong.start()) + 1
+        raise UserError(f"{path} is not valid PDB: line {line} has no three numbers in columns 31 to 54.")
     try:
         parsed = gemmi.read_structure_string(text, format=gemmi.CoorFormat.Mmcif if is_cif else gemmi.CoorFormat.Pdb)
     except (RuntimeError, ValueError, IndexError) as error:
@@ -63,9 +69,24 @@ def _parse(path: Path) -> gemmi.Structure:
     if not len(parsed) or not parsed[0].count_atom_sites():
         raise UserError(f"{path} holds no atoms. Is it a whole PDB or mmCIF file?")
     del parsed[1:]
-    parsed.remove_alternative_conformations()
     parsed.remove_hydrogens()
+    for chain in parsed[0]:
+        _keep_first_locations(chain)
     return parsed
+
+
+def _keep_first_locations(chain: gemmi.Chain) -> None:
+    """Only among atoms marked as alternates: docking programs repeat atom names, and residue numbers too."""
+    for index in reversed(range(len(chain))):
+        residue = chain[index]
+        if index and residue.seqid == chain[index - 1].seqid and all(atom.has_altloc() for atom in residue):
+            del chain[index]
+            continue
+        names = [atom.name for atom in residue]
+        for place in reversed(range(len(names))):
+            is_repeat = residue[place].has_altloc() and names[place] in names[:place]
+            if is_repeat or not math.isfinite(residue[place].pos.length()):
+                del residue[place]
 
 
 def _subchains(parsed: gemmi.Structure, assembly: bool) -> Iterator[tuple[str, str, list[gemmi.Residue]]]:
@@ -148,7 +169,8 @@ def _ligand(chain: str, residue: gemmi.Residue) -> Chain | None:
     elements = np.array([atom.element.atomic_number for atom in atoms])
     if (component := from_ccd(residue.name)) and (seen := _by_name(component, names, elements, coords)) is not None:
         return Chain.ligand(chain, component, seen)
-    return Chain.ligand(chain, from_coordinates(residue.name, names, elements, coords), coords)
+    distinct = names if len(set(names)) == len(names) else None
+    return Chain.ligand(chain, from_coordinates(residue.name, distinct, elements, coords), coords)
 
 
 def _by_name(component: Component, names: list[str], elements: np.ndarray, coords: np.ndarray) -> np.ndarray | None:

@@ -42,15 +42,13 @@ def related_pairs(sequences: list[np.ndarray]) -> list[tuple[int, int]]:
 
 
 def _scores() -> np.ndarray:
-    blosum, amino_acids = SubstitutionMatrix.std_protein_matrix(), LETTERS["protein"]
+    """By token: BLOSUM62 for amino acids, 5 for the same base in RNA or DNA, and -4 for all else."""
+    blosum, letters = SubstitutionMatrix.std_protein_matrix(), LETTERS["protein"]
     scores = np.full((GAP, GAP), -4, np.int64)
-    scores[: len(amino_acids), : len(amino_acids)] = [
-        [blosum.get_score(a, b) for a in amino_acids] for b in amino_acids
-    ]
-    for rna, dna in zip(
-        range(FIRST_TOKEN["rna"], FIRST_TOKEN["dna"] - 1), range(FIRST_TOKEN["dna"], GAP), strict=False
-    ):
-        scores[np.ix_([rna, dna], [rna, dna])] = 5
+    scores[: len(letters), : len(letters)] = [[blosum.get_score(a, b) for a in letters] for b in letters]
+    for base in range(4):
+        alike = [FIRST_TOKEN["rna"] + base, FIRST_TOKEN["dna"] + base]
+        scores[np.ix_(alike, alike)] = 5
     return scores
 
 

@@ -147,9 +147,8 @@ def _alignment(path: Path, chain: Chain) -> Alignment:
     if (query := decode(alignment.tokens[0])) != chain.sequence:
         at = next((at for at, (a, b) in enumerate(zip(query, chain.sequence, strict=False)) if a != b), None)
         cause = f"it has {len(query)} letters, and the sequence {len(chain)}"
-        cause = (
-            cause if at is None else f"it has {query[at]} at position {at + 1}, and the sequence {chain.sequence[at]}"
-        )
+        if at is not None:
+            cause = f"it has {query[at]} at position {at + 1}, and the sequence {chain.sequence[at]}"
         raise UserError(
             f"The first row of {path} does not match its sequence: {cause}. Give that sequence's alignment."
         )

@@ -129,9 +129,8 @@ def _with_alignment(structure: Structure, path: Path) -> Structure:
     """Gives it to every chain that it fits and that has none yet."""
     kinds: set[Polymer] = {chain.kind for chain in structure.chains if chain.kind != "ligand"}
     alignment = read_alignment(path, kinds.pop() if len(kinds) == 1 else None)
-    fits = {
-        e: fitted(alignment, structure.chains[e]) for e in set(structure.entities) if not structure.chains[e].component
-    }
+    molecules = {entity: structure.chains[entity] for entity in structure.entities}
+    fits = {entity: fitted(alignment, chain) for entity, chain in molecules.items() if not chain.component}
     if not any(fits.values()):
         raise UserError(f"The first row of {path} is not the sequence of a chain of {structure.name}.")
     chains = zip(structure.chains, structure.entities, strict=True)

@@ -88,10 +88,8 @@ def _match_ligand_atoms(structure: Structure, sources: np.ndarray, guess: np.nda
         component, start, where = structure.chains[chain].component, structure.starts[chain], chains == chain
         assert component is not None
         if len(component.automorphisms) > 1:
-            own, orders = (
-                centres[start : start + len(component.atoms)],
-                component.automorphisms[:, sources[where] - start],
-            )
+            own = centres[start : start + len(component.atoms)]
+            orders = component.automorphisms[:, sources[where] - start]
             inner = cdist(own, own)[orders[:, :, None], orders[:, None]] - cdist(guess[where], guess[where])
             outer = cdist(own, centres[sources[is_fixed]])[orders] - cdist(guess[where], guess[is_fixed])
             costs = np.nansum(abs(inner), (1, 2)) + np.nansum(abs(outer), (1, 2))

@@ -22,7 +22,7 @@ BAD_BOND, BAD_OVERLAP = 0.15, 0.6  # Å
 class Faults(NamedTuple):
     """The atoms of each."""
 
-    bonds: Tensor  # (count, 2)
+    bad_bonds: Tensor  # (count, 2)
     clashes: Tensor  # (count, 2)
     inverted_centres: Tensor  # (count, 1)
 

@@ -23,8 +23,8 @@ def lddt_counts(atoms: Tensor, truth: Tensor, owner: Tensor, is_counted: Tensor)
         true = torch.cdist(truth[rows], truth)
         is_local = (true < LDDT_RADIUS) & is_counted[owner[rows]][:, owner]
         errors = (torch.cdist(atoms[rows], atoms) - true).abs_().masked_fill_(~is_local, torch.inf)
-        within = sum((threshold - errors).sign_().relu_().sum(1) for threshold in LDDT_THRESHOLDS)
-        kept.index_add_(0, owner[rows], torch.as_tensor(within) / len(LDDT_THRESHOLDS))
+        within = [(threshold - errors).sign_().relu_().sum(1) for threshold in LDDT_THRESHOLDS]
+        kept.index_add_(0, owner[rows], torch.stack(within).mean(0))
         counted.index_add_(0, owner[rows], is_local.sum(1).to(counted))
     return kept, counted
 

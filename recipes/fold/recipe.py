@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
 
 from launcher import Draw, Draws, Loss, Mean, Recipe, UserError, log
 
@@ -111,14 +110,14 @@ class FoldRecipe(Recipe[FoldConfig]):
 
     def _terms(
         self, model: FoldNetwork, example: Example, prediction: Prediction, is_clamped: bool
-    ) -> tuple[torch.Tensor, dict[str, Mean]]:
+    ) -> tuple[Any, dict[str, Mean]]:
         """The example's loss, and its terms. One that does not apply to it has a count of 0."""
         with in_full_precision(prediction.atoms):
             truth = match(example.structure, example.crop, prediction.atoms)
             sums = losses(example, prediction, truth, model.builder, self.config.loss, is_clamped)
         weights = asdict(self.config.loss.weights)
-        means = {name: torch.as_tensor(one.total) / max(float(one.count), 1) for name, one in sums.items()}
-        total = torch.stack([weights[name] * mean for name, mean in means.items() if weights[name]]).sum()
+        means: dict[str, Any] = {name: one.total / max(float(one.count), 1) for name, one in sums.items()}
+        total = sum(weights[name] * mean for name, mean in means.items() if weights[name])
         return total, {f"{name}_loss": Mean(means[name].detach(), bool(sums[name].count)) for name in weights}
 
     def evaluation_sets(self, split: str, quick: bool) -> dict[str, Cases]:
@@ -133,13 +132,10 @@ class FoldRecipe(Recipe[FoldConfig]):
             prediction = model(example.inputs)
             total, terms = self._terms(model, example, prediction, is_clamped=True)
             scores = scoring.score(example, prediction, model.builder, None if quick else self.config.sample)
-            watched = {
-                name: float(terms[name].total) for name in ("distance_loss", "torsion_loss") if terms[name].count
-            }
-            values = scores | watched | {"loss": float(total)}
-            found = {name: Mean(share * value, share) for name, value in values.items()}
-            if aligned_share and "lddt_ca" in scores:
-                found["aligned_lddt_ca"] = Mean(aligned_share * scores["lddt_ca"], aligned_share)
+            watched = [name for name in ("distance_loss", "torsion_loss") if terms[name].count]
+            scores |= {"loss": float(total)} | {name: float(terms[name].total) for name in watched}
+            shares = {name: aligned_share if name.startswith("aligned_") else share for name in scores}
+            found = {name: Mean(shares[name] * scores[name], shares[name]) for name in scores if shares[name]}
             means |= {name: means.get(name, Mean(0, 0)) + mean for name, mean in found.items()}
         return means
 

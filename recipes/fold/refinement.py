@@ -21,7 +21,7 @@ from .topology import Topology
 
 GRID_STEP, GRID_POINTS = 0.5, 65
 TOLERANCES = (3.0, 1.0)  # Å, in the search and then in the fit: a larger error pulls less, not more
-ORIENTATION_WEIGHT, LINK_WEIGHT, FAR_WEIGHT = 0.3, 3.0, 1.0
+ORIENTATION_WEIGHT, LINK_WEIGHT, FAR_WEIGHT = 0.3, 3.0, 0.3
 STRIDE, TURN = 0.5, 0.05  # Adam's first step, in Å and in units of a quaternion
 ROOM, ATOM_ROOM = 2.1, 1.4  # Å around a residue's Cβ and around a ligand's atom
 # No protein has more heavy atoms than this within that many Å of a residue, whatever an untrained network says.

@@ -17,11 +17,8 @@ from .geometry import dihedrals, frames
 
 Polymer = Literal["protein", "rna", "dna"]
 
-LETTERS: dict[Polymer, str] = {
-    "protein": "ARNDCQEGHILKMFPSTWYVX",
-    "rna": "ACGUN",
-    "dna": "ACGTN",
-}  # the last is unknown
+# The last of each is the unknown one.
+LETTERS: dict[Polymer, str] = {"protein": "ARNDCQEGHILKMFPSTWYVX", "rna": "ACGUN", "dna": "ACGTN"}
 FIRST_TOKEN: dict[Polymer, int] = {"protein": 0, "rna": 21, "dna": 26}
 NAMES = (
     *("ALA", "ARG", "ASN", "ASP", "CYS", "GLN", "GLU", "GLY", "HIS", "ILE", "LEU", "LYS", "MET", "PHE", "PRO", "SER"),

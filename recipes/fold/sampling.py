@@ -37,11 +37,7 @@ def run(model: FoldNetwork, job: Job, config: FoldConfig, output: Path) -> None:
 
     topology = Topology.of(structure, everything)
     found = faults(torch.from_numpy(result.atoms).flatten(0, 1)[topology.places], topology)
-    counts = {
-        "bad_bonds": len(found.bonds),
-        "clashes": len(found.clashes),
-        "inverted_centres": len(found.inverted_centres),
-    }
+    counts = {name: len(atoms) for name, atoms in found._asdict().items()}
     if any(counts.values()):
         remedy = "Try another seed, or more sample.steps." if config.sample.refine else "sample.refine=true mends them."
         log.warning(f"The structure has faults: {', '.join(f'{k} {n}' for k, n in counts.items() if n)}. {remedy}")
@@ -68,15 +64,12 @@ def predict(
     if config and config.refine:
         atoms = refine(structure, crop, inputs, prediction, model.builder, config.steps, symmetry)
     elif symmetry:
-        atoms = model.builder(
-            inputs.tokens, symmetry.impose(symmetry.oriented(pose.frames)), pose.torsions[symmetry.sources]
-        )
-    plddt, pae = (
-        maps.expectation(prediction.plddt, 100 / maps.PLDDT_BINS),
-        maps.expectation(prediction.pae, maps.PAE_STEP),
-    )
-    contacts = maps.contact_probability(prediction.maps["distance"])
-    pae, contacts = pae.fill_diagonal_(0), contacts.fill_diagonal_(1)  # no loss teaches these
+        symmetric = symmetry.impose(symmetry.oriented(pose.frames))
+        atoms = model.builder(inputs.tokens, symmetric, pose.torsions[symmetry.sources])
+    plddt = maps.expectation(prediction.plddt, 100 / maps.PLDDT_BINS)
+    # No loss teaches the diagonals.
+    pae = maps.expectation(prediction.pae, maps.PAE_STEP).fill_diagonal_(0)
+    contacts = maps.contact_probability(prediction.maps["distance"]).fill_diagonal_(1)
     return Result(structure, crop, *(values.cpu().numpy() for values in (atoms, plddt, pae, contacts)))
 
 
@@ -87,12 +80,10 @@ def _described(chain: Chain) -> str:
 def _confidences(result: Result) -> dict[str, Any]:
     """By token, in the order of the structure's file."""
     structure = result.structure
-    by_chain = np.split(result.plddt, structure.starts[1:-1])
+    by_chain = zip(structure.chains, np.split(result.plddt, structure.starts[1:-1]), strict=True)
     return {
         "mean_plddt": round(float(result.plddt.mean()), 2),
-        "chain_plddt": {
-            one.name: round(float(own.mean()), 2) for one, own in zip(structure.chains, by_chain, strict=True)
-        },
+        "chain_plddt": {chain.name: round(float(plddt.mean()), 2) for chain, plddt in by_chain},
         "token_chains": [structure.chains[chain].name for chain in structure.chain_of],
         "token_residues": [1 if one.component else index + 1 for one in structure.chains for index in range(len(one))],
         "plddt": result.plddt.astype(float).round(2).tolist(),

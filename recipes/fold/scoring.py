@@ -17,6 +17,7 @@ from .residues import CENTRE, SLOTS, TORSIONS
 
 # The Cα trace of an α-helix: its radius, and the turn and the rise for each residue.
 HELIX = (2.3, math.radians(100), 1.5)
+ALSO_IF_ALIGNED = ("lddt_ca", "contact_precision")
 ORDER = ("lddt_ca", "aligned_lddt_ca", "lddt", "tm_score", "contact_precision", "ligand_rmsd", "plddt")
 
 
@@ -37,7 +38,8 @@ def score(
         x, y = plddt[is_scored], local[is_scored]
         moments = {"plddt": x, "_y": y, "_xx": x * x, "_yy": y * y, "_xy": x * y, "plddt_error": (x - y).abs()}
         values |= {name: float(value.mean()) for name, value in moments.items()}
-    return scores | _contact_scores(example, prediction, truth, builder) | values
+    scores |= _contact_scores(example, prediction, truth, builder)
+    return scores | values | {f"aligned_{name}": scores[name] for name in ALSO_IF_ALIGNED if name in scores}
 
 
 def summarize(means: dict[str, float]) -> dict[str, float]:
@@ -76,9 +78,8 @@ def _contact_scores(example: Example, prediction: Prediction, truth: Truth, buil
     """Of the best L/5 pairs of residues that are far apart in their chain, or in different chains."""
     inputs = example.inputs
     measured, is_pair = true_maps(inputs, truth, builder)
-    apart = torch.where(
-        inputs.chains == inputs.chains[:, None], (inputs.positions - inputs.positions[:, None]).abs(), 10**6
-    )
+    offsets = (inputs.positions - inputs.positions[:, None]).abs()
+    apart = torch.where(inputs.chains == inputs.chains[:, None], offsets, offsets.max() + metrics.LONG_RANGE)
     is_candidate = (is_pair & ~inputs.is_atom & ~inputs.is_atom[:, None] & (apart >= metrics.LONG_RANGE)).triu()
     is_contact = measured.distance < maps.CONTACT
     if not (is_contact & is_candidate).any():
@@ -88,7 +89,6 @@ def _contact_scores(example: Example, prediction: Prediction, truth: Truth, buil
         "baseline_contact_precision": -apart.float(),
     }
     if inputs.couplings.any():
-        rankings["aligned_contact_precision"] = rankings["contact_precision"]
         rankings["aligned_dca_contact_precision"] = inputs.couplings[..., 0]
     count = max(int((~inputs.is_atom).sum()) // 5, 1)
     return {name: metrics.contact_precision(one, is_contact, is_candidate, count) for name, one in rankings.items()}

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -26,33 +26,32 @@ class Place(NamedTuple):
 
 def read_listing(path: Path) -> dict[str, Place]:
     """A `chains.tsv`, by name in lower case."""
+    sheet = read_sheet(path)
     listing: dict[str, Place] = {}
-    for where, (name, cluster, split) in _columns(path, ("name", "cluster", "split")):
+    for row, (name, cluster, split) in _cells(sheet, ("name", "cluster", "split")):
         if split.lower() not in SPLITS:
-            raise UserError(f"{where}: the split is '{split}'. {nearest(split, ('train', 'valid', 'test'))}")
+            raise UserError(f"{sheet.place(row)}: the split is '{split}'. {nearest(split, ('train', 'valid', 'test'))}")
         if not name or not cluster:
-            raise UserError(f"{where}: the name or the cluster is empty.")
+            raise UserError(f"{sheet.place(row)}: the name or the cluster is empty.")
         place = Place(cluster, SPLITS[split.lower()])
         if listing.setdefault(_key(name), place) != place:
-            raise UserError(f"{where}: {name} already has another cluster or split. Keep one of its rows.")
+            raise UserError(f"{sheet.place(row)}: {name} already has another cluster or split. Keep one of its rows.")
     return listing
 
 
 def read_flagged(path: Path) -> set[str]:
     """The names that a `distillation.tsv` marks as related to held-out chains."""
-    rows = _columns(path, ("name", FLAG))
+    rows = _cells(read_sheet(path), ("name", FLAG))
     return {_key(name) for _, (name, flag) in rows if flag.lower() not in ("", "0", "0.0", "false", "no")}
 
 
-def _columns(path: Path, names: tuple[str, ...]) -> list[tuple[str, list[str]]]:
-    sheet = read_sheet(path)
+def _cells(sheet: Any, names: tuple[str, ...]) -> list[tuple[int, tuple[str, ...]]]:
+    """The number and the named cells of each row that is not empty."""
     header = [title.strip().lower() for title in sheet.header]
     if missing := [name for name in names if name not in header]:
-        raise UserError(f"{path} has no column '{missing[0]}'. It needs {', '.join(names)}.")
-    return [
-        (sheet.place(index), [row[header.index(name)].strip() for name in names])
-        for index, row in enumerate(sheet.rows)
-    ]
+        raise UserError(f"{sheet.name} has no column '{missing[0]}'. It needs {', '.join(names)}.")
+    columns = (sheet.column(header.index(name), range(len(sheet.rows))) for name in names)
+    return [(row, cells) for row, cells in enumerate(zip(*columns, strict=True)) if any(cells)]
 
 
 def _key(name: str) -> str:

@@ -31,11 +31,8 @@ class Symmetry(NamedTuple):
     def of(cls, structure: Structure, name: str) -> "Symmetry":
         """Binds each molecule whose copies fill the group once or several times."""
         group = operators(name)
-        sources, which, is_bound = (
-            np.arange(len(structure)),
-            np.zeros(len(structure), int),
-            np.zeros(len(structure), bool),
-        )
+        sources = np.arange(len(structure))
+        which, is_bound = np.zeros_like(sources), np.zeros_like(sources, bool)
         for entity in np.unique(structure.entities):
             copies = np.flatnonzero(structure.entities == entity)
             for number, chain in enumerate(copies if len(copies) % len(group) == 0 else ()):
@@ -64,14 +61,10 @@ class Symmetry(NamedTuple):
         if not self.is_bound.any():
             return frames
         points = frames.origins - frames.origins[self.is_bound].mean(0)
-        own, source, operator = (
-            points[self.is_bound],
-            points[self.sources][self.is_bound],
-            self.operators[self.is_bound],
-        )
+        own, source = points[self.is_bound], points[self.sources][self.is_bound]
         turns = rotations_from(torch.randn(TRIES, 4, generator=torch.Generator().manual_seed(0)).to(points))
         # The agreement of each token with its source's image is a quadratic form in the turn.
-        form = torch.einsum("nab,nc,nd->acbd", operator, own, source).reshape(9, 9)
+        form = torch.einsum("nab,nc,nd->acbd", self.operators[self.is_bound], own, source).reshape(9, 9)
         form = form + form.T + 2 * torch.linalg.matrix_norm(form, 2) * torch.eye(9, device=points.device)
         for _ in range(ROUNDS):
             turns = nearest_rotations((turns.flatten(1) @ form).view(-1, 3, 3))

@@ -94,9 +94,8 @@ class Topology:
         return gaps(atoms, self.pairs) - self.lengths
 
     def volume_errors(self, atoms: Tensor) -> Tensor:
-        return (
-            signed_volumes(atoms.index_select(-2, self.quads.flatten()).unflatten(-2, self.quads.shape)) - self.volumes
-        )
+        corners = atoms.index_select(-2, self.quads.flatten()).unflatten(-2, self.quads.shape)
+        return signed_volumes(corners) - self.volumes
 
     def neighbours(self, atoms: Tensor, margin: float = 0) -> tuple[Tensor, Tensor]:
         """The pairs that are within `margin` of a clash, and how near each may come."""
@@ -115,11 +114,8 @@ def gaps(atoms: Tensor, pairs: Tensor) -> Tensor:
 
 def _all_terms(structure: Structure, crop: np.ndarray) -> Iterator[Terms]:
     """With places for atoms, and -1 for one that is absent."""
-    tokens, positions, chains = (
-        structure.joined("tokens")[crop],
-        structure.joined("positions")[crop],
-        structure.chain_of[crop],
-    )
+    tokens, positions = structure.joined("tokens")[crop], structure.joined("positions")[crop]
+    chains = structure.chain_of[crop]
     for index, token in enumerate(tokens.tolist()):
         if token < ATOM:
             slots = tables().slots[token]

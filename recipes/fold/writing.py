@@ -50,16 +50,24 @@ def write_structure(path: Path, result: Result) -> None:
     for number, first in enumerate(np.unique(structure.entities), 1):
         made.entities.append(_entity(structure, first, number))
     if path.suffix.lower() == ".pdb":
-        made.assign_serial_numbers(numbered_ter=True)
-        for chain, written in zip(structure.chains, made[0], strict=True):
-            for first, second, _ in chain.component.bonds.tolist() if chain.component else ():
-                made.add_conect(written[0][first].serial, written[0][second].serial, 1)
-        made.write_pdb(str(path), gemmi.PdbWriteOptions(cryst1_record=False, conect_records=True, preserve_serial=True))
-        return
+        _write_pdb(path, made, structure)
+    else:
+        _write_mmcif(path, made, _components(structure, codes))
+
+
+def _write_pdb(path: Path, made: gemmi.Structure, structure: Structure) -> None:
+    made.assign_serial_numbers(numbered_ter=True)
+    for chain, written in zip(structure.chains, made[0], strict=True):
+        for first, second, _ in chain.component.bonds.tolist() if chain.component else ():
+            made.add_conect(written[0][first].serial, written[0][second].serial, 1)
+    made.write_pdb(str(path), gemmi.PdbWriteOptions(cryst1_record=False, conect_records=True, preserve_serial=True))
+
+
+def _write_mmcif(path: Path, made: gemmi.Structure, components: dict[str, Component]) -> None:
     document = made.make_mmcif_document(gemmi.MmcifOutputGroups(True, cell=False, symmetry=False, auth_all=True))
     columns = ["comp_id", "atom_id_1", "atom_id_2", "value_order", "pdbx_aromatic_flag"]
     bonds = document[0].init_mmcif_loop("_chem_comp_bond.", columns)
-    for code, component in _components(structure, codes).items():
+    for code, component in components.items():
         for (first, second, kind), order in zip(component.bonds, component.orders, strict=True):
             row = [code, *component.atoms[[first, second]], BOND_ORDERS[order], "Y" if kind == AROMATIC else "N"]
             bonds.add_row(gemmi.cif.quote_list(list(map(str, row))))
@@ -68,12 +76,10 @@ def write_structure(path: Path, result: Result) -> None:
 
 def _ligand_codes(structure: Structure) -> dict[int, str]:
     """By entity. A ligand without a code is UNL, and several are named after their first chains, as L_B."""
-    codes = {
-        one: structure.chains[one].sequence for one in np.unique(structure.entities) if structure.chains[one].component
-    }
+    firsts = {entity: structure.chains[entity] for entity in structure.entities.tolist()}
+    codes = {entity: chain.sequence for entity, chain in firsts.items() if chain.component}
     unnamed = [entity for entity, code in codes.items() if code == UNKNOWN_LIGAND]
-    names = [structure.chains[entity].name for entity in unnamed]
-    return codes | {entity: f"L_{name}" for entity, name in zip(unnamed, names, strict=True) if len(unnamed) > 1}
+    return codes | {entity: f"L_{firsts[entity].name}" for entity in unnamed if len(unnamed) > 1}
 
 
 def _components(structure: Structure, codes: dict[int, str]) -> dict[str, Component]:

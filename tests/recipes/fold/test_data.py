@@ -57,8 +57,8 @@ def test_an_awkward_file_is_ordinary():
         "TER",
         atom("ZN", "ZN", 100, 80, "ZN", record="HETATM"),
         atom("O", "HOH", 101, 90, "O", record="HETATM"),
-        atom("C1", "LIG", 102, 95, "C", record="HETATM"),
-        atom("O77", "LIG", 102, 96.4, "O", record="HETATM"),
+        atom("C", "LIG", 1, 95, "C", record="HETATM"),
+        atom("C", "LIG", 1, 96.4, "C", record="HETATM"),
     ]
     Path("a.pdb").write_text("\n".join(["MODEL        1", *model, "ENDMDL", "MODEL        2", *model[:3], "ENDMDL"]))
     protein, zinc, unknown = read_structure(Path("a.pdb")).chains
@@ -134,14 +134,19 @@ def test_broken_files_and_wrong_alignments_are_named_and_strict_refuses_them(cap
     Path("data/empty.cif").write_text("")
     Path("data/cut.pdb.gz").write_bytes(gzip.compress(Path("data/deep/0.pdb").read_bytes())[:200])
     Path("data/syntax.cif").write_text("data_x\nloop_\n_atom_site.id\n'open")
+    Path("data/letters.pdb").write_text(atom("CA", "ALA", 1, 5, "C").replace("5.000", "5.0x0"))
     found = corpus()
     warning = capsys.readouterr().err
-    assert "4 files" in warning and all(name in warning for name in ("1.a3m", "empty.cif", "cut.pdb.gz", "syntax.cif"))
+    assert (
+        "5 files" in warning
+        and "line 1 has no three numbers" in warning
+        and all(name in warning for name in ("1.a3m", "empty.cif", "cut.pdb.gz", "syntax.cif"))
+    )
     assert [entry.is_aligned for entry in found.library.entries] == [True, False, False]
     assert decode(found.library.load(found.library.entries[0]).chains[0].alignment.tokens[1]) == random_sequence(9)
 
     monkeypatch.setattr(library, "read_structure", None)  # the cache answers from here on
-    with pytest.raises(UserError, match=r"(?s)4 files cannot be used.*empty\.cif"):
+    with pytest.raises(UserError, match=r"(?s)5 files cannot be used.*empty\.cif"):
         corpus("data.strict=true")
 
 
@@ -167,7 +172,7 @@ def test_a_listing_is_followed_and_nothing_related_to_its_held_out_chains_is_tra
     for name, sequence in (sequences | {"relative": mutated(sequences["held"])}).items():
         save(Path(f"data/{name}.pdb"), helix(sequence))
     save(Path("data/pair.pdb"), helix(sequences["a"]), moved(helix(sequences["held"], "B"), 12))
-    rows = "Split\tname\tcluster\ntrain\ta\t1\nTrain\tB.pdb\t1\nvalid\theld\t2\ntrain\tmate\t2\n"
+    rows = "Split\tname\tcluster\ntrain\ta\t1\nTrain\tB.pdb\t1\nvalid\theld\t2\ntrain\tmate\t2\n\n\t\t\n"
     Path("data/chains.tsv").write_text(rows)
     Path("data/distillation.tsv").write_text("name\trelated_to_heldout\nflagged\t1\nfree\t0\n")
     found = corpus()

@@ -158,7 +158,8 @@ def test_a_folder_trains_is_scored_and_then_is_not_needed(cli):
     for seed in range(4):
         drug = [moved(ligand("CC(=O)N"), 6)] if seed > 1 else []
         save(Path(f"data/{seed}.pdb"), helix(random_sequence(seed, 14)), *drug)
-    cli("train", "--recipe", "fold", "--config", "tiny", "--run-dir", "run", "data.path=data", "train.steps=2")
+    settings = ("data.path=data", "train.steps=2", "log.curves=false")
+    cli("train", "--recipe", "fold", "--config", "tiny", "--run-dir", "run", *settings)
     scores = json.loads(cli("eval", "run", "--json", "sample.steps=10").out)
     names = ("lddt_ca", "lddt", "tm_score", "plddt_correlation", "baseline_lddt_ca", "unrefined_lddt_ca")
     assert {f"val/{kind}/{name}" for kind in ("proteins", "ligands") for name in names} <= scores.keys()
