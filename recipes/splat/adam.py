@@ -30,9 +30,13 @@ class Rates(NamedTuple):
 TUNED = {
     "procedural": {
         10: Rates(0.3, 0.21, 0.054, 0.8, 0.071, 0.06, 0.8, 0.4, 0.4, 0.05),
+        50: Rates(0.4, 0.12, 0.027, 0.4, 0.05, 0.03, 0.2, 0.8, 0.3, 0.1),
+        200: Rates(0.24, 0.072, 0.064, 0.24, 0.03, 0.009, 0.24, 0.48, 0.3, 0.1),
     },
     "photos": {
         10: Rates(0.3, 0.05, 0.11, 0.56, 0.051, 0.0075, 0.4, 1.0, 0.8, 0.05),
+        50: Rates(0.1, 0.1, 0.08, 0.3, 0.04, 0.015, 0.15, 0.6, 0.4, 0.1),
+        200: Rates(0.12, 0.12, 0.024, 0.18, 0.096, 0.018, 0.045, 0.36, 0.4, 0.025),
     },
 }
 
@@ -70,4 +74,4 @@ class Adam:
 
 
 def _typical_size(gaussians: Tensor, evidence: Evidence) -> Tensor:
-    return gaussians[:, SCALE].mean(1, keepdim=True).exp().hypot(pixel_sizes(gaussians, evidence.cameras)).median()
+    return gaussians[:, SCALE].mean(1, keepdim=True).exp().hypot(pixel_sizes(gaussians, evidence.cameras)).nanmedian()

@@ -45,8 +45,7 @@ def turns(gaussians: Tensor) -> Tensor:
 
 def nearest(points: Tensor, count: int) -> Tensor:
     """Each point's nearest others, (points, count). Where there are too few, it stands in for them itself."""
-    positions = points.detach().cpu().numpy()
-    positions = np.nan_to_num(positions, posinf=0, neginf=0)
+    positions = points.detach().nan_to_num(0, 0, 0).cpu().numpy()
     found = KDTree(positions).query(positions, range(2, count + 2), workers=torch.get_num_threads())[1]
     return torch.from_numpy(np.where(found < len(points), found, np.arange(len(points))[:, None])).to(points.device)
 

@@ -17,6 +17,7 @@ from .harmonics import C0
 from .notices import tell_once, warn_once
 
 BLACK = 0.5 / 255
+FARTHEST = 100_000
 
 
 def by_density(capture: Capture, density: float, most: int) -> int:
@@ -34,9 +35,13 @@ def initialize(
     if own.name == "ply":
         points, colours, given = _from_file(capture, Path(str(own.ply)).expanduser(), config.sh_degree)
 
-    kept = np.flatnonzero(colours.max(1, initial=0) > BLACK) if own.drop_black else np.arange(len(points))
-    if len(points) and not len(kept):
+    is_dropped = (colours.max(1, initial=0) <= BLACK) & own.drop_black
+    if len(points) and is_dropped.all():
         raise UserError(f"Every point of {capture.name} is black. Set model.initializer.drop_black=false.")
+    is_astray = abs(points).max(1, initial=0) > FARTHEST
+    if is_astray.any():
+        warn_once(f"{capture.name}: Left out {is_astray.sum():,} points over {FARTHEST:,} viewing distances away.")
+    kept = np.flatnonzero(~is_dropped & ~is_astray)
     if len(kept) > (limit := own.count or most):
         if not own.count and capture.folder:
             tell_once(f"{capture.name}: Starting from a random {limit:,} of the {len(kept):,} points.")
@@ -50,7 +55,9 @@ def initialize(
 
     more_points, more_colours = sweep.scatter(replace(capture, points=points[kept]), context, missing, own.depths, rng)
     points, colours = np.concatenate([points[kept], more_points]), np.concatenate([colours[kept], more_colours])
-    gaussians = from_points(torch.tensor(points).float(), torch.tensor(colours).float(), config.sh_degree, own.opacity)
+    gaussians = from_points(
+        torch.from_numpy(points).float(), torch.from_numpy(colours).float(), config.sh_degree, own.opacity
+    )
     if given is not None:
         gaussians[: len(kept)] = given[kept]
     return bounded(gaussians)
@@ -72,4 +79,4 @@ def _from_file(capture: Capture, path: Path, degree: int) -> tuple[np.ndarray, n
     gaussians = np.pad(cloud.gaussians, ((0, 0), (0, columns(3))))[:, : columns(degree)]
     gaussians[:, MEAN] = points
     gaussians[:, SCALE] -= np.log(capture.unit)
-    return points, gaussians[:, COLOUR] * C0 + 0.5, torch.tensor(gaussians).float()
+    return points, gaussians[:, COLOUR] * C0 + 0.5, torch.from_numpy(gaussians).float()

@@ -1,5 +1,6 @@
 """The learned optimizer: point transformer blocks carry a state for each Gaussian from step to step."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -62,13 +63,14 @@ class LearnedOptimizer(nn.Module):
         if self.adapt is not None:
             state = self.adapt(start.features).float()
         elif self.config.state == "random":
-            state = torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(start.gaussians)
+            state = torch.from_numpy(np.random.default_rng(seed).standard_normal(shape, np.float32)).to(start.gaussians)
         else:
             state = start.gaussians.new_ones(shape)
         return {"state": self.config.state_scale * state, "visits": start.gaussians.new_zeros(shape[0], 1)}
 
     def advance(self, fit: Fit, evidence: Evidence) -> tuple[Tensor, Memory]:
-        config, gaussians = self.config, fit.gaussians.detach()
+        # A Gaussian that is not finite stays so, but must not spread to its neighbours.
+        config, gaussians = self.config, fit.gaussians.detach().nan_to_num(0, 0, 0)
         is_due = fit.step % config.refresh_every == 0
         neighbours = nearest(gaussians[:, MEAN], config.neighbours) if is_due else fit.memory["neighbours"]
         visits = fit.memory["visits"] + 1

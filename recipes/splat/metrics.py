@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 
-import torch
+import numpy as np
 from torch import Tensor
 
 from . import adam
@@ -31,7 +31,7 @@ def quality(task: Task, gaussians: Tensor, background: float) -> dict[str, float
         image = shown(task.render(gaussians, view), task, background)
         photo = shown(task.capture.view(view, gaussians.device).photo, task, background)
         scores.append([psnr(image, photo), float(ssim(image[None], photo[None]))])
-    return dict(zip(("psnr", "ssim"), torch.tensor(scores).mean(0).tolist(), strict=True))
+    return dict(zip(("psnr", "ssim"), np.mean(scores, axis=0).tolist(), strict=True))
 
 
 def score(model: Splatter, task: Task, start: Start, horizons: Sequence[int], background: float) -> dict[str, float]:

@@ -62,4 +62,4 @@ def draw(gaussians: Tensor, camera: Camera, maps: int) -> tuple[Tensor, Callable
         _run(lambda chunk: project_backward(values[chunk], view, splats[chunk], moments[chunk], result[chunk]), chunks)
         return torch.from_numpy(result).to(gaussians)
 
-    return torch.tensor(image).to(gaussians), pull_back
+    return torch.from_numpy(image.copy()).to(gaussians), pull_back

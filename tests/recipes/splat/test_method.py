@@ -54,6 +54,7 @@ def test_points_become_round_gaussians_as_wide_as_their_spacing(ball):
 def test_counts_filling_and_black_points(ball):
     assert [len(start(ball, fill=1, count=count)) for count in (1, 30, 200)] == [1, 30, 200]
     assert [len(start(ball, fill=fill)) for fill in (0.1, 9)] == [80 + 120, 80 + 1000]
+    assert len(start(replace(ball, points=ball.points * np.r_[1e300, [1] * 79][:, None]))) == 79
     blackened = replace(ball, colours=ball.colours * (np.arange(80) >= 7)[:, None])
     assert [len(start(blackened, drop_black=drop)) for drop in (False, True)] == [80, 73]
 
@@ -91,6 +92,14 @@ def test_unseen_gaussians_are_left_alone_if_asked(ball, update, skips):
     assert torch.equal(last.gaussians[0], gaussians[0]) == skips
     assert torch.equal(last.memory["state"][0], first.memory["state"][0]) == skips
     assert (last.gaussians[1:] != gaussians[1:]).any(1).all()
+
+
+@pytest.mark.parametrize("name", ["gains", "reference", "adam"])
+def test_one_nan_does_not_spread(ball, name):
+    task, optimizer = prepared(ball, update="gains" if name == "adam" else name)
+    optimizer, gaussians = adam.tuned(ball, 3) if name == "adam" else optimizer, start(ball)
+    gaussians[0] = torch.nan
+    assert task.run(optimizer, task.begin(optimizer, Start(gaussians)), 3).gaussians[1:].isfinite().all()
 
 
 def test_fused_attention_gives_the_same():
