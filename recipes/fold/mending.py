@@ -11,10 +11,10 @@ from .residues import CENTRE, SLOTS
 from .symmetry import Symmetry
 from .topology import Topology, gaps
 
-STIFFNESS = (0.0, 1.0, 0.4, 0.2)  # of a length, by the number of bonds that it spans
-VOLUME_STIFFNESS, CLASH_STIFFNESS = 0.06, 0.15
+STIFFNESS = (0.0, 1.3, 0.8, 0.35)  # of a length, by the number of bonds that it spans
+VOLUME_STIFFNESS, CLASH_STIFFNESS, PHI_STIFFNESS = 0.06, 0.09, 0.05
 # How firmly the centres are held, round by round. Later rounds run only while there are faults.
-HOLDS, EXTRA_ROUNDS, SIDE_CHAIN_HOLD = (0.1, 0.02, 0.004), 8, 0.1
+HOLDS, EXTRA_ROUNDS, SIDE_CHAIN_HOLD = (0.05, 0.01, 0.003, 0.001), 8, 0.1
 MARGIN = 1.5  # Å beyond a clash within which a pair is watched
 BAD_BOND, BAD_OVERLAP = 0.15, 0.6  # Å
 
@@ -63,6 +63,7 @@ def mend(start: Tensor, goal: Tensor, topology: Topology, symmetry: Symmetry, st
                     stiffness * topology.length_errors(now).square(),
                     VOLUME_STIFFNESS * topology.volume_errors(now).square(),
                     CLASH_STIFFNESS * (limits - gaps(now, pairs)).relu().square(),
+                    PHI_STIFFNESS * topology.positive_phi(now).square(),
                     hold * grip * ((now - goal).square().sum(-1) + 1).sqrt(),
                 )
                 energy = torch.cat(terms).double().sum()
@@ -86,6 +87,6 @@ def mend(start: Tensor, goal: Tensor, topology: Topology, symmetry: Symmetry, st
         # A bond through a ring is stuck there, so shake the tokens at fault apart.
         is_shaken = torch.isin(tokens, tokens[torch.cat([found.flatten() for found in faults(atoms, topology)])])
         shifts = 1.5 * torch.randn(len(start), 3, generator=noise).to(atoms)[tokens]
-        atoms = relax(whole(atoms + shifts * is_shaken[:, None]), HOLDS[-1] / 4)
+        atoms = relax(whole(atoms + shifts * is_shaken[:, None]), HOLDS[-1])
         best = min(best, atoms, key=count)
     return start.flatten(0, 1).index_copy(0, topology.places, best).view_as(start)

@@ -37,7 +37,9 @@ def draw(result: Result) -> Figure:
             right.axhline(start, color="black", linewidth=0.6)
             right.axvline(start, color="black", linewidth=0.6)
         names = [result.structure.chains[chain].name for chain in chains]
-        right.set_yticks((starts + np.append(starts[1:], size)) / 2, names)
+        sizes = np.diff(starts, append=size)
+        has_room = sizes > size / 30
+        right.set_yticks((starts + sizes / 2)[has_room], np.array(names)[has_room])
     right.set(title="Predicted aligned error", xlabel="Scored token", ylabel="Aligned token")
     return figure
 

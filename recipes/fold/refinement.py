@@ -22,6 +22,7 @@ from .topology import Topology
 GRID_STEP, GRID_POINTS = 0.5, 65
 TOLERANCES = (3.0, 1.0)  # Å, in the search and then in the fit: a larger error pulls less, not more
 ORIENTATION_WEIGHT, LINK_WEIGHT, FAR_WEIGHT = 0.3, 3.0, 0.3
+POSITIVE_PHI_WEIGHT = 1.0  # beside a link's error
 STRIDE, TURN = 0.5, 0.05  # Adam's first step, in Å and in units of a quaternion
 ROOM, ATOM_ROOM = 2.1, 1.4  # Å around a residue's Cβ and around a ligand's atom
 # No protein has more heavy atoms than this within that many Å of a residue, whatever an untrained network says.
@@ -69,6 +70,7 @@ class Energy:
         atoms = frames.place(self.local).flatten(1, 2)[:, self.links.places]
         errors = torch.cat([self.links.length_errors(atoms), self.links.volume_errors(atoms) / 3], -1)
         strain = ((errors / 0.3).square() + 1).sqrt().sum(-1)
+        strain = strain + POSITIVE_PHI_WEIGHT * self.links.positive_phi(atoms).sum(-1)
         crowding = ((DENSITY_RADIUS - found.distance).sigmoid() @ self.sizes - DENSEST).relu().square().sum(-1)
         return (pairs - ORIENTATION_WEIGHT * agreement).sum((1, 2)) + LINK_WEIGHT * strain + DENSITY_WEIGHT * crowding
 

@@ -31,8 +31,7 @@ def score(
         atoms = refine(example.structure, example.crop, example.inputs, prediction, builder, refinement.steps)
     scores, truth, local = _structure_scores(example, atoms)
     if refinement:
-        guess = _naive_structure(example, builder)
-        values |= {f"baseline_{name}": value for name, value in _structure_scores(example, guess)[0].items()}
+        values |= {f"baseline_{name}": value for name, value in _baselines(example, builder).items()}
     plddt, is_scored = maps.expectation(prediction.plddt, 1 / maps.PLDDT_BINS), local.isfinite()
     if is_scored.any():
         x, y = plddt[is_scored], local[is_scored]
@@ -92,6 +91,17 @@ def _contact_scores(example: Example, prediction: Prediction, truth: Truth, buil
         rankings["aligned_dca_contact_precision"] = inputs.couplings[..., 0]
     count = max(int((~inputs.is_atom).sum()) // 5, 1)
     return {name: metrics.contact_precision(one, is_contact, is_candidate, count) for name, one in rankings.items()}
+
+
+def _baselines(example: Example, builder: AtomBuilder) -> dict[str, float]:
+    guess, is_atom = _naive_structure(example, builder), example.inputs.is_atom
+    values, truth, _ = _structure_scores(example, guess)
+    is_polymer = truth.is_known[:, CENTRE] & ~is_atom
+    if "ligand_rmsd" in values and is_polymer.any():
+        # A helix has no pocket, so the ligands are put at the middle of the true polymers.
+        docked = torch.where(is_atom[:, None, None], guess + truth.atoms[is_polymer, CENTRE].mean(0), truth.atoms)
+        values["ligand_rmsd"] = _structure_scores(example, docked)[0]["ligand_rmsd"]
+    return values
 
 
 def _naive_structure(example: Example, builder: AtomBuilder) -> Tensor:

@@ -48,6 +48,7 @@ class Topology:
     hops: Tensor
     quads: Tensor
     volumes: Tensor
+    phi: Tensor  # (residues, 4): C, N, Cα and C of the amino acids but glycine
     nearness: csr_array  # (atoms, atoms): 2 or more if a length holds them, else 1 if they are three bonds apart
 
     @classmethod
@@ -74,6 +75,7 @@ class Topology:
             hops=torch.from_numpy(hops[has_pair]),
             quads=torch.from_numpy(quads[has_quad]),
             volumes=torch.from_numpy(signed[has_quad]).float(),
+            phi=torch.from_numpy(atom_at[_phi_places(structure, crop)]),
             nearness=nearness.tocsr(),
         )
 
@@ -97,6 +99,10 @@ class Topology:
         corners = atoms.index_select(-2, self.quads.flatten()).unflatten(-2, self.quads.shape)
         return signed_volumes(corners) - self.volumes
 
+    def positive_phi(self, atoms: Tensor) -> Tensor:
+        """In proportion to the sine of each φ above 0, which an L-amino acid seldom has."""
+        return signed_volumes(atoms[..., self.phi, :]).relu()
+
     def neighbours(self, atoms: Tensor, margin: float = 0) -> tuple[Tensor, Tensor]:
         """The pairs that are within `margin` of a clash, and how near each may come."""
         elements, points = self.elements.cpu().numpy(), atoms.detach().nan_to_num(0, 0, 0).cpu().numpy()
@@ -112,16 +118,27 @@ def gaps(atoms: Tensor, pairs: Tensor) -> Tensor:
     return length(atoms.index_select(-2, pairs[:, 0]) - atoms.index_select(-2, pairs[:, 1]))
 
 
+def _follows(structure: Structure, crop: np.ndarray) -> np.ndarray:
+    """Whether each token is linked to the one before."""
+    is_next = (np.diff(structure.joined("positions")[crop]) == 1) & (np.diff(structure.chain_of[crop]) == 0)
+    return np.append(False, is_next)
+
+
+def _phi_places(structure: Structure, crop: np.ndarray) -> np.ndarray:
+    tokens = structure.joined("tokens")[crop]
+    is_chiral = (tokens < FIRST_TOKEN["rna"]) & (tokens != NAMES.index("GLY"))
+    return np.flatnonzero(is_chiral & _follows(structure, crop))[:, None] * SLOTS + [2 - SLOTS, 0, 1, 2]
+
+
 def _all_terms(structure: Structure, crop: np.ndarray) -> Iterator[Terms]:
     """With places for atoms, and -1 for one that is absent."""
-    tokens, positions = structure.joined("tokens")[crop], structure.joined("positions")[crop]
-    chains = structure.chain_of[crop]
+    tokens, chains, follows = structure.joined("tokens")[crop], structure.chain_of[crop], _follows(structure, crop)
     for index, token in enumerate(tokens.tolist()):
         if token < ATOM:
             slots = tables().slots[token]
             places = [index * SLOTS + slots[name] if name in slots else -1 for name in tables().components[token].atoms]
             yield _renumbered(_residue_terms(token), np.array(places))
-            if index and chains[index - 1] == chains[index] and positions[index - 1] + 1 == positions[index]:
+            if follows[index]:
                 yield _renumbered(_link_terms(tokens[index - 1], token), (index - 1) * SLOTS + np.arange(2 * SLOTS))
     for chain in np.unique(chains):
         if component := structure.chains[chain].component:

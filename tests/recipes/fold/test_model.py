@@ -63,7 +63,7 @@ def terms(fold, model, one, prediction=None):
     prediction = prediction or model(one.inputs)
     truth = match(one.structure, one.crop, prediction.atoms)
     sums = losses(one, prediction, truth, model.builder, fold.config.loss, clamped=True)
-    return {name: float(torch.as_tensor(mean.total / mean.count).detach()) for name, mean in sums.items() if mean.count}
+    return {name: (mean.total / mean.count).item() for name, mean in sums.items() if mean.count}
 
 
 def with_chains(one, chains):
@@ -207,6 +207,13 @@ def test_only_the_last_cycle_has_gradients_and_reaches_every_weight(fold, chains
     fold._terms(model, one, model(one.inputs), True)[0].backward()
     assert modes == [False, False, True]
     assert [name for name, weight in model.named_parameters() if weight.grad is None or not weight.grad.any()] == []
+
+
+def test_every_kind_of_input_follows_its_device(fold, model, chains):
+    one = example(fold.config, *chains).to(torch.device("cpu"))
+    expected = terms(fold, model, one)
+    with torch.device("meta"):
+        assert terms(fold, model, one) == expected
 
 
 def test_checkpointing_and_bf16_give_the_same_gradient(chains):
