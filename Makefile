@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: setup demo test quick lint keys
+.PHONY: setup demo test quick lint keys package speed gpu
 
 setup: $(INSTALLED)
 
@@ -26,6 +26,24 @@ test: setup
 
 quick: setup
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow'
+
+package:
+	PYTHON=$(PYTHON) .ci/package
+
+# The peers get an environment of their own. Two of them pin versions that they do not need.
+PEERS ?= .peers
+$(PEERS)/.installed: benchmarks/peers.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --constraint constraints.txt --requirement benchmarks/peers.txt
+	$(PEERS)/bin/pip install --quiet --no-deps rl4co torchrl hoptorch nvidia-physicsnemo
+	touch $@
+
+speed: setup $(PEERS)/.installed
+	$(BIN)/python benchmarks/speed.py --peers $(PEERS) $(WORK)
+
+gpu: setup
+	$(BIN)/pytest --gpu tests/gpu
+	$(BIN)/python benchmarks/gpu.py
 
 keys: setup
 	$(BIN)/python -m launcher.keys > docs/keys.md

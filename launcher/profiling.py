@@ -61,6 +61,8 @@ def profile(
         for _ in range(warmup):
             take_step()
         watch.seconds = dict.fromkeys(watch.seconds, 0.0)
+        if device.type != "cpu":
+            torch.accelerator.reset_peak_memory_stats(device)
         recorders = [(_trace, trace), (_functions, functions)]
         files = [recording.enter_context(record(folder)) for record, folder in recorders if folder]
         for _ in range(steps):

@@ -18,8 +18,12 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="Let the tests see a GPU. Meant for tests/gpu.")
+
+
 @pytest.fixture(scope="session", autouse=True)
-def environment(tmp_path_factory):
+def environment(request, tmp_path_factory):
     """Nothing reaches the network or the user's own folders, and every process has one thread."""
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
@@ -30,7 +34,9 @@ def environment(tmp_path_factory):
         patch.setenv("WANDB_MODE", "offline")
         patch.setenv("WANDB_ERROR_REPORTING", "false")
         patch.setenv("OMP_NUM_THREADS", "1")
-        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        patch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # it counts only before the GPU's first use
+        if not request.config.getoption("--gpu"):
+            patch.setenv("CUDA_VISIBLE_DEVICES", "")
         patch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
         # A shell's background job ignores Ctrl-C, and so would all that it starts.
         signal.signal(signal.SIGINT, signal.default_int_handler)

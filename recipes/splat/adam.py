@@ -34,7 +34,12 @@ TUNED = {
         200: Rates(0.24, 0.072, 0.064, 0.24, 0.03, 0.009, 0.24, 0.48, 0.3, 0.1),
     },
     "photos": {
-        10: Rates(0.3, 0.05, 0.11, 0.56, 0.051, 0.0075, 0.4, 1.0, 0.8, 0.05),
+        10: Rates(0.6, 0.3, 0.04, 0.4, 0.28, 0.021, 0.2, 0.6, 0.5, 0.025),
+        50: Rates(0.4, 0.2, 0.04, 0.3, 0.04, 0.015, 0.15, 0.3, 0.4, 0.1),
+        200: Rates(0.12, 0.12, 0.024, 0.18, 0.096, 0.018, 0.045, 0.36, 0.4, 0.025),
+    },
+    "photos without points": {
+        10: Rates(0.15, 0.05, 0.11, 0.56, 0.1, 0.0075, 0.2, 0.5, 0.8, 0.05),
         50: Rates(0.1, 0.1, 0.08, 0.3, 0.04, 0.015, 0.15, 0.6, 0.4, 0.1),
         200: Rates(0.12, 0.12, 0.024, 0.18, 0.096, 0.018, 0.045, 0.36, 0.4, 0.025),
     },
@@ -42,7 +47,7 @@ TUNED = {
 
 
 def tuned(capture: Capture, horizon: int) -> "Adam":
-    table = TUNED["photos" if capture.folder else "procedural"]
+    table = TUNED["procedural" if not capture.folder else "photos" if len(capture.points) else "photos without points"]
     horizon = max(horizon, 1)
     return Adam(table[min(table, key=lambda steps: abs(math.log(steps / horizon)))], horizon)
 

@@ -1,0 +1,88 @@
+"""What can be shown of the GPU path without one."""
+
+from functools import partial
+
+import pytest
+import torch
+from support import TOY, TRAIN, assert_same_bits, column
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.utils.data import TensorDataset, default_collate
+
+import launcher
+from launcher import Draws, Mean, Recipe, processes, training
+from launcher.batches import Batches
+from launcher.lookup import installed
+from launcher.trainer import Trainer
+
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize("name", installed())
+def test_no_tensor_is_made_on_a_fixed_device(name):
+    """With another default device, a tensor that does not follow its inputs ends up there, and cannot join them."""
+    recipe = training.configure(name, ["tiny"], ["eval.every=0", *["model.renderer=torch"] * (name == "splat")])
+    trainer = Trainer(recipe, processes.start(recipe.config.train))
+    (micro,) = trainer.batches()[1]
+    expected = recipe.loss(trainer.state.model, micro.data, Draws(0, "model", 1, micro.positions, CPU)).total
+    with torch.device("meta"):
+        total = recipe.loss(trainer.state.model, micro.data, Draws(0, "model", 1, micro.positions, CPU)).total
+        total.backward()
+    assert total.item() == expected.item()
+
+
+@pytest.mark.parametrize("name", installed())
+def test_bf16_trains(cli, name):
+    settings = ("train.steps=2", "log.every=1", "eval.every=0", "log.curves=false")
+    for precision in ("fp32", "bf16"):
+        cli(
+            "train",
+            "--recipe",
+            name,
+            "--config",
+            "tiny",
+            "--run-dir",
+            precision,
+            f"train.precision={precision}",
+            *settings,
+        )
+    exact, rough = (column(run, "train/loss")[2] for run in ("fp32", "bf16"))
+    assert rough != exact
+    assert rough == pytest.approx(exact, rel=0.1)
+    assert set(column("bf16", "train/skipped").values()) == {0}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "sizes"), [("meshgraphnet", "train.batch_size=1"), ("tsp", "data.cities=[7,15]")])
+def test_compiled_training_is_the_plain_one_and_new_sizes_compile_nothing(monkeypatch, name, sizes):
+    torch.compiler.reset()
+    counter = CompileCounterWithBackend("aot_eager")  # all of the compiler but its minutes of C++
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counter))
+    monkeypatch.setattr(torch._dynamo.config, "error_on_recompile", True)
+    settings = [sizes, "train.steps=8", "log.every=1", "eval.every=4", "log.curves=false"]
+    plain = launcher.train(name, settings, config="tiny")
+    compiled = launcher.train(name, [*settings, "train.compile=true"], config="tiny")
+    assert counter.frame_count > 0
+    assert column(compiled, "train/loss") == pytest.approx(column(plain, "train/loss"), rel=1e-3)
+
+
+def test_the_deterministic_mode_holds_for_its_run_alone(cli):
+    cli(*TRAIN, "strict", "train.deterministic=true")
+    assert torch.are_deterministic_algorithms_enabled()
+    launcher.train(TOY, run_dir="plain")
+    assert not torch.are_deterministic_algorithms_enabled()
+    assert_same_bits("plain", "strict")
+
+
+def test_plain_tensors_are_batched_as_their_rows_would_be():
+    class Plain(Recipe):
+        build_model = training_set = None
+
+        def loss(self, model, batch, draws):
+            return Mean.of(model(batch))
+
+    rows = TensorDataset(torch.randn(50, 3), torch.arange(50))
+    batches = Batches(Plain(launcher.Config()), rows, 0, 0, 0, 1)
+    assert batches.tensors
+    for step in (1, 2):
+        expected = default_collate([rows[index] for index in batches.indices_at(batches.positions(step))])
+        torch.testing.assert_close(batches[step][0].data, expected)
