@@ -4,18 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .config import Config, DataConfig, setting
-from .console import log, progress
-from .errors import UserError, nearest
-from .files import cached, stamp
+from .console import log, progress, tell_once
+from .errors import UserError, nearest, require_at_most, some
+from .files import cached, digest, stamp
 from .text import read_text, read_yaml
 
 if TYPE_CHECKING:
     from .api import load, resume, train
+    from .pictures import new_figure, set_title
     from .processes import share
     from .randomness import Draw, Draws
-    from .recipe import Examples, Recipe
+    from .recipe import Examples, Lazy, Recipe
     from .sharding import whole_weights
-    from .sums import Loss, Mean
+    from .sums import Loss, Mean, summed
     from .tables import read_sheet
 
 __all__ = [
@@ -24,38 +25,50 @@ __all__ = [
     "Draw",
     "Draws",
     "Examples",
+    "Lazy",
     "Loss",
     "Mean",
     "Recipe",
     "UserError",
     "cached",
+    "digest",
     "load",
     "log",
     "nearest",
+    "new_figure",
     "progress",
     "read_sheet",
     "read_text",
     "read_yaml",
+    "require_at_most",
     "resume",
+    "set_title",
     "setting",
     "share",
+    "some",
     "stamp",
+    "summed",
+    "tell_once",
     "train",
     "whole_weights",
 ]
 
-# These need torch, which takes seconds to import and which `launcher --help` can do without.
+# These need torch or Matplotlib, which are slow to import and which `launcher --help` can do without.
 _LAZY = {
     "Draw": "randomness",
     "Draws": "randomness",
     "Examples": "recipe",
+    "Lazy": "recipe",
     "Loss": "sums",
     "Mean": "sums",
     "Recipe": "recipe",
     "load": "api",
+    "new_figure": "pictures",
     "read_sheet": "tables",
     "resume": "api",
+    "set_title": "pictures",
     "share": "processes",
+    "summed": "sums",
     "train": "api",
     "whole_weights": "sharding",
 }

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -63,6 +64,12 @@ def quiet() -> Iterator[None]:
         yield
     finally:
         log.setLevel(level)
+
+
+@cache
+def tell_once(message: str, is_warning: bool = False) -> None:
+    """For news of an input that is read many times."""
+    log.log(logging.WARNING if is_warning else logging.INFO, message)
 
 
 def progress(items: Iterable[T], label: str, total: int | None = None, done: int = 0) -> Iterator[T]:

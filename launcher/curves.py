@@ -7,6 +7,8 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from .pictures import set_title
+
 Rows = Sequence[Mapping[str, Any]]
 
 MOST_PANELS = 6
@@ -35,7 +37,7 @@ def draw_curves(runs: Mapping[str, Rows], first: Sequence[str] = ()) -> Figure:
         if values and min(values) > 0 and max(values) > 30 * min(values) and key != "train/lr":
             axes.set_yscale("log")
             axes.minorticks_off()
-        axes.set_title(key, fontsize=10, parse_math=False)
+        set_title(axes, key)
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
         axes.spines[["top", "right"]].set_visible(False)
     if legend:

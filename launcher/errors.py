@@ -1,7 +1,7 @@
 """Errors that are told in a line or two, with no traceback."""
 
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from types import TracebackType
@@ -26,6 +26,17 @@ def from_users_line(trace: TracebackType | None) -> TracebackType | None:
     while step is not None and step.tb_frame.f_code.co_filename.startswith(libraries):
         step = step.tb_next
     return step or trace
+
+
+def require_at_most(most: int, count: int, things: str, place: object, fix: str = "") -> None:
+    """Refuses an input past a stated limit."""
+    if count > most:
+        raise UserError(f"{place} has {count:,} {things}, and the limit is {most:,}. {fix}".strip())
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    """The first few, for a message."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def nearest(name: str, valid: Iterable[str], likeness: float = 0.6) -> str:

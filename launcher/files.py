@@ -102,8 +102,7 @@ def cached(name: str, key: object, build: Callable[[Path], None]) -> Path:
     Of several processes that ask at once, one builds and the others wait.
     """
     root = Path(os.environ.get("LAUNCHER_CACHE") or user_cache_path("launcher"))
-    digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:16]
-    folder = root / f"{name}-{digest}" / "ready"
+    folder = root / f"{name}-{digest([json.dumps(key, sort_keys=True)])[:16]}" / "ready"
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with locked(folder.parent / "lock", wait=True):
@@ -112,6 +111,14 @@ def cached(name: str, key: object, build: Callable[[Path], None]) -> Path:
                 with writing_folder(folder) as aside:
                     build(aside)
     return folder
+
+
+def digest(parts: Iterable[object]) -> str:
+    """Of the bytes of NumPy arrays, and of the text of anything else."""
+    found = hashlib.sha256()
+    for part in parts:
+        found.update(part.tobytes() if hasattr(part, "tobytes") else str(part).encode(errors="surrogateescape"))
+    return found.hexdigest()
 
 
 def stamp(files: Iterable[Path]) -> list[tuple[str, int, int]]:

@@ -1,7 +1,7 @@
 """What a researcher writes. Only `build_model`, `training_set` and `loss` are required."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
@@ -17,12 +17,26 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 C = TypeVar("C", bound=Config)
+T = TypeVar("T")
 
 
 class Examples(Sized, Protocol):
     """A list, a range or a map-style dataset."""
 
     def __getitem__(self, index: int, /) -> Any: ...
+
+
+class Lazy(Sequence[T]):
+    """`make` of each item, worked out whenever it is asked for."""
+
+    def __init__(self, make: Callable[[Any], T], items: Sequence[Any]) -> None:
+        self.make, self.items = make, items
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, index: Any) -> Any:
+        return Lazy(self.make, self.items[index]) if isinstance(index, slice) else self.make(self.items[index])
 
 
 class Recipe(ABC, Generic[C]):

@@ -36,6 +36,14 @@ class Loss(Mean):
     results: Sequence[Any] = ()  # for `Recipe.update`; tensors among them belong on the CPU
 
 
+def summed(parts: Iterable[Mapping[str, Mean]]) -> dict[str, Mean]:
+    """Joins the metrics of single examples, which need not all have the same."""
+    means: dict[str, Mean] = {}
+    for part in parts:
+        means |= {name: means[name] + mean if name in means else mean for name, mean in part.items()}
+    return means
+
+
 def to_sums(means: Mapping[str, Mean]) -> Sums:
     numbers = iter(to_floats([number for mean in means.values() for number in (mean.total, mean.count)]))
     return {name: (next(numbers), next(numbers)) for name in means}

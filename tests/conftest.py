@@ -9,7 +9,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from launcher.cli import main
-from launcher.console import log
+from launcher.console import log, tell_once
 from launcher.stopping import SIGNALS
 
 settings.register_profile(
@@ -48,6 +48,7 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.set_num_threads(1)
     log.setLevel(logging.INFO)
+    tell_once.cache_clear()
     handlers = {number: signal.getsignal(number) for number in SIGNALS}
     yield
     for number, handler in handlers.items():
