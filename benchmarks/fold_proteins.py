@@ -18,12 +18,11 @@ import numpy as np
 import torch
 from biotite.structure.io import load_structure
 from biotite.structure.io.pdb import PDBFile
-from matplotlib.figure import Figure
 
 import launcher
 from launcher.console import quiet
-from launcher_recipes.fold.metrics import tm_score
 from launcher_recipes.fold.plots import draw_structure, widest_view
+from launcher_recipes.fold.similarity import tm_score
 from launcher_recipes.fold.structure import Chain, Structure
 from launcher_recipes.fold.writing import Result
 
@@ -78,7 +77,7 @@ def predict(run, folder, chains, overrides):
 
 def picture(traces, path):
     """Of the clusters' first chains, the best, the median and the worst, coloured from one end to the other."""
-    ranked, figure = sorted(traces, key=lambda trace: -trace[0]), Figure(figsize=(9, 5.6), layout="constrained")
+    ranked, figure = sorted(traces, key=lambda trace: -trace[0]), launcher.new_figure(9, 5.6)
     chosen = {"Best": ranked[0], "Median": ranked[len(ranked) // 2], "Worst": ranked[-1]}
     for column, (rank, (lddt, name, truth, model)) in zip(figure.subplots(2, 3).T, chosen.items(), strict=True):
         size, titles = len(truth), (f"{name}, experiment", f"{rank} prediction: lDDT-Cα {lddt:.2f}")
@@ -87,8 +86,8 @@ def picture(traces, path):
             atoms = np.repeat(trace.coord[:, None], 2, 1)
             result = Result(structure, np.arange(size), atoms, np.linspace(10, 100, size), np.eye(size), np.eye(size))
             draw_structure(axes, result, widest_view(truth.coord))
-            axes.set_title(title, fontsize=11)
-    figure.savefig(path, dpi=110)
+            launcher.set_title(axes, title)
+    figure.savefig(path)
 
 
 def main(run, folder, split="test", picture_path=None):

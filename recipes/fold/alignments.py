@@ -13,9 +13,9 @@ from launcher import UserError, read_text
 from .residues import FIRST_TOKEN, GAP, LETTERS, Polymer, decode, encode
 from .structure import Alignment, Chain
 
-MAX_ROWS = 16384  # later rows are not read
+MOST_ROWS = 16384  # later rows are not read
 ANNOTATIONS = ("ss_pred", "ss_conf", "ss_dssp", "sa_dssp")  # rows of HH-suite's that are no sequences
-MIN_COVERAGE = 0.9
+LEAST_COVERAGE = 0.9
 
 
 class Record(NamedTuple):
@@ -29,7 +29,7 @@ def read_records(path: Path) -> list[Record]:
     records: list[tuple[str, list[str], int]] = []
     for number, line in enumerate(map(str.strip, read_text(path).replace("\0", "").split("\n")), 1):
         if line.startswith(">"):
-            if len(records) == MAX_ROWS:
+            if len(records) == MOST_ROWS:
                 break
             records.append((line[1:].strip(), [], number))
         elif line and not line.startswith(("#", ";")):
@@ -114,7 +114,7 @@ def fitted(alignment: Alignment, chain: Chain) -> Alignment | None:
     columns = counterparts(chain.tokens, query)
     is_paired, is_seen = columns >= 0, np.isfinite(chain.coords[..., 0]).any(1)
     differs = (query[columns] != chain.tokens) & (query[columns] != unknown) & (chain.tokens != unknown)
-    if (is_paired & differs).any() or is_paired[is_seen].sum() < MIN_COVERAGE * is_seen.sum():
+    if (is_paired & differs).any() or is_paired[is_seen].sum() < LEAST_COVERAGE * is_seen.sum():
         return None
     tokens = np.where(is_paired, alignment.tokens[:, columns], GAP).astype(np.uint8)
     tokens[0] = chain.tokens

@@ -17,7 +17,7 @@ from .conformers import NONMETALS, conformer_of
 SINGLE, DOUBLE, TRIPLE, AROMATIC = 1, 2, 3, 4
 BOND_TYPES = dict(enumerate((Chem.BondType.SINGLE, Chem.BondType.DOUBLE, Chem.BondType.TRIPLE), SINGLE))
 BOND_TYPES[AROMATIC] = Chem.BondType.AROMATIC
-MAX_AUTOMORPHISMS = 1000
+MOST_AUTOMORPHISMS = 1000
 UNKNOWN_LIGAND = "UNL"  # the PDB's code for one
 ELEMENTS = Chem.GetPeriodicTable()
 
@@ -83,7 +83,7 @@ class Component:
     @cached_property
     def automorphisms(self) -> np.ndarray:
         """The relabellings that keep the bonds and every stereocentre's hand, (count, atoms)."""
-        matches = self.graph.GetSubstructMatches(self.graph, uniquify=False, maxMatches=MAX_AUTOMORPHISMS)
+        matches = self.graph.GetSubstructMatches(self.graph, uniquify=False, maxMatches=MOST_AUTOMORPHISMS)
         orders = np.array([range(len(self.atoms)), *matches])
         keeps_hands = (volumes(self.coords, orders[:, self.stereocentres]) * self.handedness > 0).all(1)
         return np.unique(orders[keeps_hands], axis=0)

@@ -1,6 +1,5 @@
 """The named datasets, and what an example draws from them."""
 
-import hashlib
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from launcher import UserError, log
+from launcher import UserError, digest, log
 
 from . import embedded, splits
 from .alignments import as_template
@@ -16,7 +15,7 @@ from .config import DatasetConfig, FoldDataConfig
 from .library import Entry, Library, walk
 from .structure import Chain, Structure
 
-FAULTS_SHOWN = 20
+MOST_FAULTS_SHOWN = 20
 TEMPLATE_NOISE = 0.3  # Å, when a chain stands in as its own template
 
 
@@ -95,7 +94,7 @@ class Corpus:
     def digest(self, split: str) -> str:
         places = zip(self.library.entries, self.places, strict=True)
         parts = [(entry.file, entry.digest, place.cluster) for entry, place in places if place.split == split]
-        return hashlib.sha256(repr(parts).encode()).hexdigest()
+        return digest([parts])
 
     def summary(self) -> str:
         lines = [
@@ -152,8 +151,8 @@ def _open(config: FoldDataConfig) -> tuple[Library, list[splits.Place]]:
             raise UserError(f"data.path: {folder} does not exist.")
         library, files = Library.of_folder(folder, config.ignore), walk(folder)
     if faults := library.faults:
-        named = "".join(f"\n  {fault}" for fault in faults[:FAULTS_SHOWN])
-        rest = f"\n  {library.cache / 'index.json'} lists the rest." if len(faults) > FAULTS_SHOWN else ""
+        named = "".join(f"\n  {fault}" for fault in faults[:MOST_FAULTS_SHOWN])
+        rest = f"\n  {library.cache / 'index.json'} lists the rest." if len(faults) > MOST_FAULTS_SHOWN else ""
         files_are = "1 file" if len(faults) == 1 else f"{len(faults):,} files"
         if config.strict or not library.entries:
             raise UserError(f"{files_are} cannot be used. Mend or remove what is named here:{named}{rest}")

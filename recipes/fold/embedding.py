@@ -7,14 +7,14 @@ from torch.nn.functional import normalize, pad
 from . import covariance
 from .atoms import AtomBuilder
 from .config import ModelConfig
-from .features import LINK, MAX_HOPS, Inputs
+from .features import LINK, MOST_HOPS, Inputs
 from .geometry import Frames, distances, frames, length
 from .layers import RADIAL_BASIS, TiedAttention, Transition, radial_basis, silent
 from .msa import Rows
 from .residues import GAP, TORSIONS, VOCABULARY
 from .structure_track import in_full_precision
 
-MAX_OFFSET, MAX_COPY_OFFSET = 32, 2
+LARGEST_OFFSET, LARGEST_COPY_OFFSET = 32, 2
 COUPLING_WINDOW = 2  # a contact's neighbours along a helix or a strand are often coupled too
 
 
@@ -35,8 +35,8 @@ class InputEmbedding(nn.Module):
         self.profile = nn.Linear((2 * config.window + 1) * (GAP + 2), width)
         self.to_state = nn.Linear(width, config.state_width)
         self.to_pair = nn.Linear(width, 2 * config.pair_width)
-        self.offsets = nn.Embedding(2 * MAX_OFFSET + 1 + 2 * MAX_COPY_OFFSET + 2, config.pair_width)
-        self.bonding = nn.Embedding((LINK + 1) * (MAX_HOPS + 2), config.pair_width)
+        self.offsets = nn.Embedding(2 * LARGEST_OFFSET + 1 + 2 * LARGEST_COPY_OFFSET + 2, config.pair_width)
+        self.bonding = nn.Embedding((LINK + 1) * (MOST_HOPS + 2), config.pair_width)
         if config.covariance:
             self.couplings = nn.Linear(covariance.CHANNELS + (2 * COUPLING_WINDOW + 1) ** 2, config.pair_width)
         for table in (self.tokens, self.offsets, self.bonding):
@@ -48,7 +48,7 @@ class InputEmbedding(nn.Module):
         profile = pad(torch.cat([2 * inputs.profile.sqrt(), entropy], -1), (0, 0, 0, 1))
         single = self.tokens(inputs.tokens) + self.profile(profile[neighbours(inputs, self.config.window)].flatten(1))
         left, right = self.to_pair(single).chunk(2, -1)
-        pair = self.offsets(relations(inputs)) + self.bonding(inputs.bonds * (MAX_HOPS + 2) + inputs.hops)
+        pair = self.offsets(relations(inputs)) + self.bonding(inputs.bonds * (MOST_HOPS + 2) + inputs.hops)
         pair = pair + left[:, None] + right
         if self.config.covariance:
             near, scores = neighbours(inputs, COUPLING_WINDOW), pad(inputs.couplings[..., 0], (0, 1, 0, 1))
@@ -59,10 +59,12 @@ class InputEmbedding(nn.Module):
 
 def relations(inputs: Inputs) -> Tensor:
     """A class for each pair: the offset within a chain, or between copies of a molecule, or none."""
-    offsets = (inputs.positions - inputs.positions[:, None]).clamp(-MAX_OFFSET, MAX_OFFSET) + MAX_OFFSET
-    copies = (inputs.copies - inputs.copies[:, None]).clamp(-MAX_COPY_OFFSET, MAX_COPY_OFFSET) + MAX_COPY_OFFSET
+    offsets = (inputs.positions - inputs.positions[:, None]).clamp(-LARGEST_OFFSET, LARGEST_OFFSET) + LARGEST_OFFSET
+    copies = (inputs.copies - inputs.copies[:, None]).clamp(
+        -LARGEST_COPY_OFFSET, LARGEST_COPY_OFFSET
+    ) + LARGEST_COPY_OFFSET
     between = torch.where(inputs.entities == inputs.entities[:, None], copies + 1, 0)
-    return torch.where(inputs.chains == inputs.chains[:, None], offsets, 2 * MAX_OFFSET + 1 + between)
+    return torch.where(inputs.chains == inputs.chains[:, None], offsets, 2 * LARGEST_OFFSET + 1 + between)
 
 
 def neighbours(inputs: Inputs, reach: int) -> Tensor:

@@ -16,7 +16,7 @@ from .residues import ATOM, GAP, SLOTS
 from .structure import Structure, unseen
 
 LINK = AROMATIC + 1  # the bond class of successive residues
-MAX_HOPS = 8
+MOST_HOPS = 8
 START_SPREAD = 3.0  # Å. The random start also tells equivalent atoms and chains apart.
 
 
@@ -107,7 +107,7 @@ def _bonding(structure: Structure, chains: np.ndarray, within: np.ndarray, posit
         where = np.flatnonzero(chains == chain)
         token_of = np.full(len(component.atoms), -1)
         token_of[within[where]] = where
-        hops[where[:, None], where] = 1 + component.hops[np.ix_(within[where], within[where])].clip(max=MAX_HOPS)
+        hops[where[:, None], where] = 1 + component.hops[np.ix_(within[where], within[where])].clip(max=MOST_HOPS)
         for first, second, order in component.bonds[(token_of[component.bonds[:, :2]] >= 0).all(1)]:
             bonds[token_of[first], token_of[second]] = bonds[token_of[second], token_of[first]] = order
         quads = _all_triples(component.stereocentres, component.neighbours)

@@ -17,7 +17,7 @@ from .residues import CENTRE, FIRST_TOKEN, LETTERS, NAMES, Polymer, tables
 from .structure import Chain, Structure, unseen
 
 STRUCTURE_SUFFIXES = (".pdb", ".ent", ".cif", ".mmcif")
-MAX_ASSEMBLY_ATOMS = 500_000  # beyond it, as for a virus, the file's own chains are used
+MOST_ASSEMBLY_ATOMS = 500_000  # beyond it, as for a virus, the file's own chains are used
 WATERS = ("HOH", "DOD", "WAT", "H2O", "SOL", "TIP", "TIP3")
 # Simulation packages name residues by their protonation, and some atoms otherwise than the PDB.
 RESIDUE_ALIASES = {
@@ -96,7 +96,7 @@ def _subchains(parsed: gemmi.Structure, assembly: bool) -> Iterator[tuple[str, s
         spans = [(chain.name, span) for chain in model for span in chain.subchains()]
         chosen = [(n, span) for n, span in spans if n in generator.chains or span.subchain_id() in generator.subchains]
         copies += [(name, span, operator.transform) for operator in generator.operators for name, span in chosen]
-    if not 0 < sum(len(residue) for _, span, _ in copies for residue in span) <= MAX_ASSEMBLY_ATOMS:
+    if not 0 < sum(len(residue) for _, span, _ in copies for residue in span) <= MOST_ASSEMBLY_ATOMS:
         copies = [(chain.name, span, gemmi.Transform()) for chain in model for span in chain.subchains()]
     for name, span, transform in copies:
         residues = [residue.clone() for residue in span]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from launcher import UserError, log, nearest, read_yaml
+from launcher import UserError, log, nearest, read_yaml, require_at_most
 
 from . import ligands
 from .alignments import as_template, checked_sequence, guess_kind, read_alignment, read_records
@@ -22,7 +22,7 @@ from .symmetry import Symmetry
 FASTA_SUFFIXES, JOB_SUFFIXES = (".fasta", ".fa", ".faa", ".fas", ".fna", ".seq", ".txt"), (".yaml", ".yml", ".json")
 POLYMERS: dict[str, Polymer] = {"proteins": "protein", "rna": "rna", "dna": "dna"}
 LIGAND_SOURCES = ("smiles", "ccd", "sdf")
-MAX_TEMPLATES = 4
+MOST_TEMPLATES = 4
 NOTHING = (None, "", "null", "~")
 
 
@@ -66,11 +66,9 @@ class _Chains(list[Chain]):
         self.path, self.max_tokens, self.names = path, max_tokens, chain_names()
 
     def require_room(self, tokens: int) -> None:
-        if (size := sum(map(len, self)) + tokens) > self.max_tokens:
-            raise UserError(
-                f"{self.path} has at least {size:,} tokens (residues, nucleotides and ligand atoms), and the limit is "
-                f"{self.max_tokens:,}. Predict a part, or raise sample.max_tokens if there is memory for its square."
-            )
+        fix = "Predict a part, or raise sample.max_tokens if there is memory for its square."
+        things = "or more tokens (residues, nucleotides and ligand atoms)"
+        require_at_most(self.max_tokens, sum(map(len, self)) + tokens, things, self.path, fix)
 
     def polymer(self, letters: str, kind: Polymer, place: str, copies: int = 1) -> Chain:
         """Checks one, and does not add it yet."""
@@ -136,8 +134,7 @@ def _with_evidence(chain: Chain, values: dict[str, Any], folder: Path, place: st
     alignment = _alignment(_file(values["msa"], folder, place), chain) if "msa" in values else None
     names = values.get("template", [])
     paths = [_file(name, folder, place) for name in (names if isinstance(names, list) else [names])]
-    if len(paths) > MAX_TEMPLATES:
-        raise UserError(f"{place} has {len(paths)} templates. Keep the best {MAX_TEMPLATES}.")
+    require_at_most(MOST_TEMPLATES, len(paths), "templates", place, "Keep the best.")
     return replace(chain, alignment=alignment, templates=tuple(_template(path, chain) for path in paths))
 
 

@@ -1,6 +1,5 @@
 """The cache of a folder's structures and alignments, parsed once."""
 
-import hashlib
 import json
 import os
 from collections import defaultdict
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from launcher import UserError, cached, progress, stamp
+from launcher import UserError, cached, digest, progress, stamp
 
 from .alignments import fitted, read_alignment
 from .config import Kind
@@ -92,9 +91,8 @@ def store(cache: Path, structures: Iterable[tuple[str, Structure]], faults: list
         keys = [tuple(one.tokens) if len(one) > 1 and not one.component else None for one in chains]
         sequences = [numbers.setdefault(key, len(numbers)) if key else -1 for key in keys]
         arrays = (structure.joined("tokens"), structure.coords, *stacked.values())
-        digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
-        names = [chain.name for chain in chains]
-        entries.append(Entry(number, structure.name, file, structure.kind, sequences, names, bool(stacked), digest))
+        names, content = [chain.name for chain in chains], digest(arrays)[:16]
+        entries.append(Entry(number, structure.name, file, structure.kind, sequences, names, bool(stacked), content))
     related = related_pairs([np.array(tokens) for tokens in numbers])
     index = {"entries": [asdict(entry) for entry in entries], "related": related, "faults": faults}
     (cache / "index.json").write_text(json.dumps(index), encoding="utf-8")

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from rdkit import Chem, rdBase
 
-from launcher import UserError, read_text
+from launcher import UserError, read_text, require_at_most
 
 from .components import UNKNOWN_LIGAND, Component, from_ccd, from_molecule
 
-MAX_ATOMS = 300
+MOST_ATOMS = 300
 # The bond types that some programs write for the single and double bonds of an aromatic ring.
 QUERY_BONDS = {6: "CC", 7: "C=C"}
 
@@ -52,8 +52,9 @@ def _parts(molecule: Chem.Mol, subject: str, has_shape: bool) -> list[Component]
     elements = [atom.GetAtomicNum() for atom in molecule.GetAtoms()]
     if 0 in elements:
         raise UserError(f"{subject} has a wildcard atom, such as * or R. Give a whole molecule.")
-    if not 0 < (size := sum(element > 1 for element in elements)) <= MAX_ATOMS:
-        raise UserError(f"{subject} has {size} heavy atoms, and a ligand must have from 1 to {MAX_ATOMS}.")
+    if not (size := sum(element > 1 for element in elements)):
+        raise UserError(f"{subject} has no heavy atom, and only those are predicted.")
+    require_at_most(MOST_ATOMS, size, "heavy atoms", subject, "Give a polymer as its sequence.")
     if any(bond.GetBondType() == Chem.BondType.UNSPECIFIED for bond in molecule.GetBonds()):
         raise UserError(f"{subject} has a bond of no stated order, such as ~. Say which bonds are double.")
     try:

@@ -15,9 +15,9 @@ from .config import LossConfig
 from .features import Inputs, Masked
 from .geometry import Frames, distances, frames, length
 from .matching import Truth
-from .metrics import lddt_counts
 from .model import Prediction
 from .residues import CENTRE, SLOTS
+from .similarity import lddt_counts
 from .structure import Structure
 from .topology import Topology, gaps
 

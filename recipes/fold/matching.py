@@ -13,7 +13,7 @@ from .residues import ATOM, CENTRE, tables
 from .structure import Structure
 
 CEILING = 30.0  # Å: what an error counts for at most, and what a missing atom costs a chain
-MAX_ANCHORS = 60
+MOST_ANCHORS = 60
 
 
 class Truth(NamedTuple):
@@ -54,7 +54,7 @@ def _match_chains(structure: Structure, crop: np.ndarray, guess: np.ndarray) -> 
     options = {one: centres[structure.starts[copies[one], None] + within[chains == one]] for one in present}
     anchor = max(present, key=lambda one: (not structure.chains[one].component, (chains == one).sum()))
     best, lowest = crop, np.inf
-    for option in options[anchor][:MAX_ANCHORS]:
+    for option in options[anchor][:MOST_ANCHORS]:
         if not (is_seen := np.isfinite(option[:, 0])).any():
             continue
         motion = superposition(torch.from_numpy(guess[chains == anchor][is_seen]), torch.from_numpy(option[is_seen]))

@@ -7,6 +7,8 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from scipy.interpolate import CubicSpline
 
+from launcher import new_figure, set_title
+
 from .maps import PAE_BINS, PAE_STEP
 from .residues import CENTRE
 from .writing import Result
@@ -22,11 +24,11 @@ OUTLINE_DEPTH = 2.5  # Å
 
 
 def draw(result: Result) -> Figure:
-    figure = Figure(figsize=(10.5, 4.6), layout="constrained")
+    figure = new_figure(10.5, 4.6)
     left, right = figure.subplots(1, 2)
     tubes = draw_structure(left, result, widest_view(result.atoms[:, CENTRE]))
     figure.colorbar(tubes, label="pLDDT", shrink=0.8)
-    left.set_title(f"{result.structure.name}: mean pLDDT {result.plddt.mean():.0f}", parse_math=False)
+    set_title(left, f"{result.structure.name}: mean pLDDT {result.plddt.mean():.0f}")
 
     size = len(result.crop)
     image = right.imshow(result.pae, cmap="Greens_r", vmin=0, vmax=PAE_BINS * PAE_STEP, extent=(0, size, size, 0))
@@ -40,7 +42,8 @@ def draw(result: Result) -> Figure:
         sizes = np.diff(starts, append=size)
         has_room = sizes > size / 30
         right.set_yticks((starts + sizes / 2)[has_room], np.array(names)[has_room])
-    right.set(title="Predicted aligned error", xlabel="Scored token", ylabel="Aligned token")
+    set_title(right, "Predicted aligned error")
+    right.set(xlabel="Scored token", ylabel="Aligned token")
     return figure
 
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from launcher import Draw, Draws, Loss, Mean, Recipe, UserError, log
+from launcher import Draw, Draws, Lazy, Loss, Mean, Recipe, UserError, log, summed, tell_once
 
-from . import jobs, sampling, scoring
+from . import jobs, metrics, sampling
 from .config import FoldConfig
 from .crops import crop
 from .data import Corpus
@@ -36,26 +36,6 @@ class Case(NamedTuple):
     share: float  # of its cluster
     aligned_share: float  # of those in its cluster that have an alignment, or 0
     quick: bool
-
-
-class Cases:
-    """Loads each when it is asked for."""
-
-    def __init__(self, recipe: "FoldRecipe", name: str, entries: list[Entry], quick: bool) -> None:
-        self.recipe, self.name, self.entries, self.quick = recipe, name, entries, quick
-        self.shares, aligned = recipe.corpus.shares(entries), [entry for entry in entries if entry.is_aligned]
-        self.aligned_shares = dict(zip((entry.number for entry in aligned), recipe.corpus.shares(aligned), strict=True))
-
-    def __len__(self) -> int:
-        return len(self.entries)
-
-    def __getitem__(self, index: int) -> Case:
-        entry, config = self.entries[index], self.recipe.config
-        structure, rng = self.recipe.corpus.library.load(entry), np.random.default_rng(config.seed)
-        tokens = crop(structure, config.data.eval_crop, True, rng)
-        inputs, masked = featurize(structure, tokens, config, config.model.cycles, rng, training=False)
-        example = Example(self.name, structure, tokens, inputs, masked, Topology.of(structure, tokens))
-        return Case(example, self.shares[index], self.aligned_shares.get(entry.number, 0), self.quick)
 
 
 class FoldRecipe(Recipe[FoldConfig]):
@@ -99,14 +79,15 @@ class FoldRecipe(Recipe[FoldConfig]):
 
     def loss(self, model: FoldNetwork, batch: list[Example], draws: Draws) -> Loss:
         total: Any = 0
-        logged: dict[str, Mean] = {}
+        logged = []
         for example, draw in zip(batch, draws, strict=True):
             is_clamped = draw.rng.random() >= self.config.loss.unclamped
             weighted, terms = self._terms(model, example, model(example.inputs), is_clamped)
             terms |= {f"{name}_share": Mean(name == example.dataset, 1) for name in self.corpus.datasets}
             terms["cycles"] = Mean(len(example.inputs.msa.tokens), 1)
-            total, logged = total + weighted, {name: logged.get(name, Mean(0, 0)) + terms[name] for name in terms}
-        return Loss(total, len(batch), logged)
+            total = total + weighted
+            logged.append(terms)
+        return Loss(total, len(batch), summed(logged))
 
     def _terms(
         self, model: FoldNetwork, example: Example, prediction: Prediction, is_clamped: bool
@@ -120,27 +101,44 @@ class FoldRecipe(Recipe[FoldConfig]):
         total = sum(weights[name] * mean for name, mean in means.items() if weights[name])
         return total, {f"{name}_loss": Mean(means[name].detach(), bool(sums[name].count)) for name in weights}
 
-    def evaluation_sets(self, split: str, quick: bool) -> dict[str, Cases]:
+    def evaluation_sets(self, split: str, quick: bool) -> dict[str, Lazy[Case]]:
         held_out, limit = self.corpus.held_out(split), self.config.data.quick_examples if quick else None
         if quick and not held_out:
-            log.warning("The data has no validation structure, so nothing is evaluated during training.")
-        return {name: Cases(self, name, entries[:limit], quick) for name, entries in held_out.items()}
+            tell_once("The data has no validation structure, so nothing is evaluated during training.", is_warning=True)
+        return {
+            name: Lazy(partial(self._case, name, quick), self._with_shares(entries[:limit]))
+            for name, entries in held_out.items()
+        }
+
+    def _with_shares(self, entries: list[Entry]) -> list[tuple[Entry, float, float]]:
+        """Each with its share of its cluster, and of the part of that which has alignments."""
+        aligned = [entry for entry in entries if entry.is_aligned]
+        aligned_shares = dict(zip((entry.number for entry in aligned), self.corpus.shares(aligned), strict=True))
+        shares = zip(entries, self.corpus.shares(entries), strict=True)
+        return [(entry, share, aligned_shares.get(entry.number, 0)) for entry, share in shares]
+
+    def _case(self, dataset: str, quick: bool, item: tuple[Entry, float, float]) -> Case:
+        entry, share, aligned_share = item
+        structure, rng = self.corpus.library.load(entry), np.random.default_rng(self.config.seed)
+        tokens = crop(structure, self.config.data.eval_crop, True, rng)
+        inputs, masked = featurize(structure, tokens, self.config, self.config.model.cycles, rng, training=False)
+        example = Example(dataset, structure, tokens, inputs, masked, Topology.of(structure, tokens))
+        return Case(example, share, aligned_share, quick)
 
     def evaluate(self, model: FoldNetwork, batch: list[Case], draws: Draws) -> Mapping[str, Mean]:
-        means: dict[str, Mean] = {}
-        for example, share, aligned_share, quick in batch:
-            prediction = model(example.inputs)
-            total, terms = self._terms(model, example, prediction, is_clamped=True)
-            scores = scoring.score(example, prediction, model.builder, None if quick else self.config.sample)
-            watched = [name for name in ("distance_loss", "torsion_loss") if terms[name].count]
-            scores |= {"loss": float(total)} | {name: float(terms[name].total) for name in watched}
-            shares = {name: aligned_share if name.startswith("aligned_") else share for name in scores}
-            found = {name: Mean(shares[name] * scores[name], shares[name]) for name in scores if shares[name]}
-            means |= {name: means.get(name, Mean(0, 0)) + mean for name, mean in found.items()}
-        return means
+        return summed(self._scores(model, case) for case in batch)
+
+    def _scores(self, model: FoldNetwork, case: Case) -> dict[str, Mean]:
+        prediction = model(case.example.inputs)
+        total, terms = self._terms(model, case.example, prediction, is_clamped=True)
+        scores = metrics.score(case.example, prediction, model.builder, None if case.quick else self.config.sample)
+        watched = [name for name in ("distance_loss", "torsion_loss") if terms[name].count]
+        scores |= {"loss": float(total)} | {name: float(terms[name].total) for name in watched}
+        shares = {name: case.aligned_share if name.startswith("aligned_") else case.share for name in scores}
+        return {name: Mean(shares[name] * scores[name], shares[name]) for name in scores if shares[name]}
 
     def summarize(self, means: dict[str, float]) -> dict[str, float]:
-        return scoring.summarize(means)
+        return metrics.summarize(means)
 
     def pictures(self, model: FoldNetwork) -> dict[str, "Figure"]:
         from .plots import draw

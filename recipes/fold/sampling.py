@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from launcher import UserError, log
+from launcher import UserError, log, some
 
 from . import maps
 from .config import FoldConfig, SampleConfig
@@ -28,7 +28,7 @@ def run(model: FoldNetwork, job: Job, config: FoldConfig, output: Path) -> None:
     structure, everything = job.structure, np.arange(len(job.structure))
     if output.suffix.lower() == ".pdb":
         require_fit_for_pdb(structure)
-    log.info(f"Predicting {len(structure):,} tokens: {', '.join(map(_described, structure.chains[:12]))}")
+    log.info(f"Predicting {len(structure):,} tokens: {some([_described(one) for one in structure.chains], 12)}")
     rng = np.random.default_rng(config.seed)
     inputs, _ = featurize(structure, everything, config, config.model.cycles, rng, training=False)
     device = next(model.parameters()).device
@@ -43,7 +43,7 @@ def run(model: FoldNetwork, job: Job, config: FoldConfig, output: Path) -> None:
         log.warning(f"The structure has faults: {', '.join(f'{k} {n}' for k, n in counts.items() if n)}. {remedy}")
     write_structure(output, result)
     output.with_name(f"{output.stem}.confidences.json").write_text(json.dumps(_confidences(result) | counts) + "\n")
-    draw(result).savefig(output.with_suffix(".png"), dpi=130)
+    draw(result).savefig(output.with_suffix(".png"))
     log.info(f"Mean pLDDT {result.plddt.mean():.1f}, beside {output.stem}.confidences.json and {output.stem}.png")
 
 

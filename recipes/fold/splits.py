@@ -1,6 +1,5 @@
 """Gives each structure a cluster and a split, so that nothing related to a held-out chain is trained on."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from itertools import chain, islice
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from launcher import UserError, log, nearest, read_sheet
+from launcher import UserError, digest, log, nearest, read_sheet, some
 
 from .formats import STRUCTURE_SUFFIXES, suffix_and_stem
 from .library import Entry, Library
@@ -66,8 +65,8 @@ def assign(library: Library, listing: dict[str, Place], flagged: set[str], share
     listed = {entry.number: place for entry in entries if (place := _listed(entry, listing))}
     if listing and not listed:
         raise UserError(f"chains.tsv names none of the structures. Its names are those of files, as {entries[0].name}.")
-    if absent := len(listing.keys() - {name for entry in entries for name in _names(entry)}):
-        log.warning(f"{absent} of the rows of chains.tsv name no usable structure.")
+    if absent := sorted(listing.keys() - {name for entry in entries for name in _names(entry)}):
+        log.warning(f"Some rows of chains.tsv name no usable structure: {some(absent)}.")
     places = [
         listed.get(entry.number) or Place(f"like {sorted({str(families[node]) for node in _nodes(entry)})}", "train")
         for entry in entries
@@ -99,7 +98,7 @@ def _hold_out(library: Library, places: list[Place], listed: set[int], share: fl
         return 2 * len(group) <= len(entries) and all(is_trained(one) and one.number not in listed for one in group)
 
     # By a hash of the name, so that adding a few files moves few others.
-    ordered = sorted(groups.values(), key=lambda group: hashlib.sha256(group[0].name.encode()).digest())
+    ordered = sorted(groups.values(), key=lambda group: digest([group[0].name]))
     wants_test = not listed or any(places[number].split == "test" for number in listed)
     for kind in sorted({entry.kind for entry in entries}):
         members = [group for group in ordered if any(one.kind == kind and is_trained(one) for one in group)]

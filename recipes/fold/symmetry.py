@@ -13,7 +13,7 @@ from launcher import UserError, log
 from .geometry import Frames, nearest_rotations, rotations_from
 from .structure import Structure
 
-MAX_FOLD = 60
+HIGHEST_FOLD = 60
 TRIES, ROUNDS = 16, 30
 
 
@@ -87,7 +87,7 @@ class Symmetry(NamedTuple):
 def operators(name: str) -> Tensor:
     """(order, 3, 3), the identity first."""
     found = re.fullmatch(r"([CD])(\d{1,3})", name.strip().upper())
-    if not found or not 1 <= (fold := int(found[2])) <= MAX_FOLD:
+    if not found or not 1 <= (fold := int(found[2])) <= HIGHEST_FOLD:
         raise UserError(f"symmetry is '{name}'. Write a cyclic or a dihedral group, such as C3 or D2.")
     halves = torch.arange(fold) * math.pi / fold
     zeros = torch.zeros(fold)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from rdkit import Chem
 from scipy.spatial.transform import Rotation
 
-from launcher_recipes.fold import covariance, homology, maps, metrics
+from launcher_recipes.fold import covariance, homology, maps, similarity
 from launcher_recipes.fold.atoms import AtomBuilder
 from launcher_recipes.fold.components import AROMATIC, from_ccd
 from launcher_recipes.fold.formats import read_structure
@@ -128,7 +128,7 @@ def test_lddt_and_tm_score_agree_with_biotite(spread):
     coords = torch.from_numpy(helix(random_sequence(0, 60)).coords)
     owner, truth = coords[..., 0].isfinite().nonzero()[:, 0], coords[coords[..., 0].isfinite()]
     atoms = (truth + spread * noise(1, *truth.shape)) @ rotations_from(noise(2, 4))
-    kept, counted = metrics.lddt_counts(atoms, truth, owner, torch.ones(60, 60, dtype=torch.bool))
+    kept, counted = similarity.lddt_counts(atoms, truth, owner, torch.ones(60, 60, dtype=torch.bool))
     pair = as_atom_array(truth, owner), as_atom_array(atoms, owner)
     assert kept.sum() / counted.sum() == pytest.approx(bio.lddt(*pair), abs=1e-3)
     np.testing.assert_allclose(kept / counted, bio.lddt(*pair, aggregation="residue"), atol=5e-3)
@@ -138,23 +138,23 @@ def test_lddt_and_tm_score_agree_with_biotite(spread):
     reference = as_atom_array(trace, index)
     laid = bio.superimpose(reference, as_atom_array(points, index))[0]
     least_squares = bio.tm_score(reference, laid, index.numpy(), index.numpy())
-    assert least_squares - 1e-4 <= metrics.tm_score(points, trace) <= least_squares + 0.04
+    assert least_squares - 1e-4 <= similarity.tm_score(points, trace) <= least_squares + 0.04
 
 
 def test_tm_score_finds_the_half_that_is_right():
     truth = torch.from_numpy(helix("A" * 60).coords[:, CENTRE])
-    assert metrics.tm_score(torch.cat([truth[:30], truth[30:] + 200]), truth) == pytest.approx(0.5, abs=0.01)
+    assert similarity.tm_score(torch.cat([truth[:30], truth[30:] + 200]), truth) == pytest.approx(0.5, abs=0.01)
 
 
 def test_contact_precision_shares_out_ties():
     scores, is_contact = torch.tensor([9.0, 5, 1, 1, 1, 1]), torch.tensor([1, 1, 1, 0, 0, 0]).bool()
-    assert metrics.contact_precision(scores, is_contact, scores < 9, 3) == pytest.approx((1 + 2 / 4) / 3)
+    assert similarity.contact_precision(scores, is_contact, scores < 9, 3) == pytest.approx((1 + 2 / 4) / 3)
 
 
 def test_ligand_rmsd_is_measured_in_the_pocket():
     truth, is_ligand = 3 * noise(0, 20, 3), torch.arange(20) >= 15
     points = (truth + torch.tensor([0, 3, 4]) * is_ligand[:, None]) @ rotations_from(noise(1, 4))
-    assert metrics.ligand_rmsd(points, truth, is_ligand, ~is_ligand) == pytest.approx(5, abs=1e-3)
+    assert similarity.ligand_rmsd(points, truth, is_ligand, ~is_ligand) == pytest.approx(5, abs=1e-3)
 
 
 def test_couplings_are_those_of_the_inverse_covariance_and_find_a_planted_pair():
