@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from launcher import UserError, read_text
+from launcher import UserError, read_text, require_at_most
 
 from . import lenses
-from .layout import LARGEST_TEXT, MOST_PHOTOS, MOST_POINTS, Frame, Model, locate, require_few
+from .layout import LARGEST_TEXT, MOST_PHOTOS, MOST_POINTS, THIN_OUT, Frame, Model, locate
 from .lenses import Lens
 
 EXPORT_AGAIN = "Export the model from COLMAP again."
@@ -45,7 +45,7 @@ def read(folder: Path, photo_folders: list[Path]) -> Model:
     shots = list((_binary_shots if _is_binary(found["images"]) else _text_shots)(found["images"]))
     if not cameras or not shots:
         raise UserError(f"{found['images' if cameras else 'cameras']} lists no cameras: COLMAP registered no photo.")
-    require_few(len(shots), MOST_PHOTOS, "photos", found["images"])
+    require_at_most(MOST_PHOTOS, len(shots), "photos", found["images"], THIN_OUT)
     frames, missing = [], []
     for (name, camera, pose), photo in zip(shots, locate([shot.name for shot in shots], photo_folders), strict=True):
         if camera not in cameras:
@@ -65,7 +65,7 @@ def read(folder: Path, photo_folders: list[Path]) -> Model:
 def read_points(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Positions and colours, in the order of their ids, which text and binary files share."""
     rows: np.ndarray = np.fromiter((_binary_points if _is_binary(path) else _text_points)(path), np.dtype((float, 7)))
-    require_few(len(rows), MOST_POINTS, "points", path)
+    require_at_most(MOST_POINTS, len(rows), "points", path, THIN_OUT)
     rows = rows[np.argsort(rows[:, 0], kind="stable")]
     return rows[:, 1:4], rows[:, 4:] / 255
 
@@ -124,7 +124,7 @@ def _binary_cameras(path: Path) -> Iterator[tuple[int, Lens]]:
 
 def _binary_shots(path: Path) -> Iterator[Shot]:
     with _records(path) as records:
-        require_few(records.count, MOST_PHOTOS, "photos", path)
+        require_at_most(MOST_PHOTOS, records.count, "photos", path, THIN_OUT)
         for _ in range(records.count):
             _, *pose, camera = records.take("<I7dI")
             yield Shot(records.name(), camera, tuple(pose))
@@ -133,7 +133,7 @@ def _binary_shots(path: Path) -> Iterator[Shot]:
 
 def _binary_points(path: Path) -> Iterator[tuple[float, ...]]:
     with _records(path) as records:
-        require_few(records.count, MOST_POINTS, "points", path)
+        require_at_most(MOST_POINTS, records.count, "points", path, THIN_OUT)
         for _ in range(records.count):
             yield records.take("<Q3d3B8x")
             records.skip_list(8)

@@ -1,31 +1,16 @@
 """The captures of each split, procedural or the user's. Each is made or read when it is first needed."""
 
-import hashlib
 from collections import OrderedDict
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-from launcher import UserError, progress
+from launcher import UserError, digest, progress
 
 from . import embedded, formats, index, photos
 from .capture import Capture
 from .config import CaptureConfig
 
 BYTES_KEPT = 2 * 10**9  # of photos; bounds the memory, whatever the size of the dataset
-
-
-class Lazy:
-    """A list whose items are made when they are asked for."""
-
-    def __init__(self, count: int, make: Callable[[int], object]) -> None:
-        self.count, self.make = count, make
-
-    def __len__(self) -> int:
-        return self.count
-
-    def __getitem__(self, number: int) -> object:
-        return self.make(range(self.count)[number])
 
 
 class Library:
@@ -70,7 +55,7 @@ class Library:
     def digests(self) -> dict[str, str]:
         """Reads every model, so a broken one is found before training starts."""
         settings = {"the index": self.index, "data.embedded": None if self.config.path else self.config.embedded}
-        digests = {name: hashlib.sha256(repr(value).encode()).hexdigest() for name, value in settings.items()}
+        digests = {name: digest([value]) for name, value in settings.items()}
         for name in progress(self.folders if self.config.path else {}, "Reading the captures"):
             layout = formats.read(self.folders[name])
             if len(layout.frames) < 3:
@@ -78,9 +63,8 @@ class Library:
                     f"{name} has {len(layout.frames)} photos. Training needs 3: a context view, a target and one to "
                     "hold out. Remove the capture from data.path."
                 )
-            digest = hashlib.sha256(layout.points.tobytes() + layout.colours.tobytes())
-            for frame in layout.frames:
-                digest.update(frame.rotation.tobytes() + frame.position.tobytes())
-                digest.update(repr((frame.name, frame.lens, frame.photo.stat().st_size)).encode())
-            digests[f"the capture {name}"] = digest.hexdigest()
+            parts: list[object] = [layout.points, layout.colours]
+            for label, photo, *camera in layout.frames:
+                parts += [label, photo.stat().st_size, *camera]
+            digests[f"the capture {name}"] = digest(parts)
         return digests

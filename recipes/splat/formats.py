@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from launcher import UserError
+from launcher import UserError, some, tell_once
 
 from . import colmap, ply, transforms
 from .layout import Layout, Model, natural, photo_folders
-from .notices import some, tell_once, warn_once
 
 # Where COLMAP, its undistorter, 3DGS, nerfstudio and instant-ngp leave a model. In a tie the first wins.
 PLACES = (
@@ -50,7 +49,7 @@ def read(path: Path) -> Layout:
     if errors and not any(model.frames for model in models):
         raise errors[0]
     for problem in errors:
-        warn_once(f"Passed over a model: {problem}")
+        tell_once(f"Passed over a model: {problem}", is_warning=True)
     model = max(models, key=lambda one: (len(one.frames), one.points_file is not None))
     if not model.frames:
         raise UserError(
@@ -62,7 +61,10 @@ def read(path: Path) -> Layout:
             f"{path} holds {len(models)} models. Using {model.source}, which has {len(model.frames)} photos present."
         )
     if model.missing:
-        warn_once(f"{model.source}: Left out {len(model.missing)} frames whose photo is missing: {some(model.missing)}")
+        tell_once(
+            f"{model.source}: Left out {len(model.missing)} frames whose photo is missing: {some(model.missing)}",
+            is_warning=True,
+        )
     frames = sorted(model.frames, key=lambda frame: (transforms.SPLITS.index(frame.split), natural(frame.name)))
     return Layout(path if path.is_dir() else path.parent, frames, *_points(model.points_file))
 
@@ -75,7 +77,7 @@ def _points(path: Path | None) -> tuple[np.ndarray, np.ndarray]:
     points, colours = colmap.read_points(path)
     is_finite = np.isfinite(points).all(1) & np.isfinite(colours).all(1)
     if not is_finite.all():
-        warn_once(f"{path}: Left out {np.sum(~is_finite):,} points that are not finite.")
+        tell_once(f"{path}: Left out {np.sum(~is_finite):,} points that are not finite.", is_warning=True)
     return points[is_finite], colours[is_finite]
 
 
@@ -86,7 +88,7 @@ def _below(folder: Path, depth: int) -> Iterator[Path]:
         elif inside := list(_below(child, depth - 1) if depth > 1 else ()):
             yield from inside
         elif photo_folders(child):
-            warn_once(f"Left out {child}, which has photos but no cameras.")
+            tell_once(f"Left out {child}, which has photos but no cameras.", is_warning=True)
 
 
 def _readers(path: Path) -> list[Callable[[], Model]]:

@@ -7,14 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from launcher import UserError
+from launcher import UserError, tell_once
 
 from . import ply, sweep
 from .capture import Capture
 from .config import ModelConfig
 from .gaussians import COLOUR, MEAN, SCALE, bounded, columns, from_points
 from .harmonics import C0
-from .notices import tell_once, warn_once
 
 BLACK = 0.5 / 255
 FARTHEST = 100_000
@@ -40,7 +39,10 @@ def initialize(
         raise UserError(f"Every point of {capture.name} is black. Set model.initializer.drop_black=false.")
     is_astray = abs(points).max(1, initial=0) > FARTHEST
     if is_astray.any():
-        warn_once(f"{capture.name}: Left out {is_astray.sum():,} points over {FARTHEST:,} viewing distances away.")
+        tell_once(
+            f"{capture.name}: Left out {is_astray.sum():,} points over {FARTHEST:,} viewing distances away.",
+            is_warning=True,
+        )
     kept = np.flatnonzero(~is_dropped & ~is_astray)
     if len(kept) > (limit := own.count or most):
         if not own.count and capture.folder:
@@ -75,7 +77,10 @@ def _from_file(capture: Capture, path: Path, degree: int) -> tuple[np.ndarray, n
     if cloud.gaussians is None:
         return points, cloud.colours, None
     if cloud.gaussians[:, columns(degree) :].any():
-        warn_once(f"{path} has harmonics above model.sh_degree={degree}, which are dropped. Set it to 3 to keep them.")
+        tell_once(
+            f"{path} has harmonics above model.sh_degree={degree}, which are dropped. Set it to 3 to keep them.",
+            is_warning=True,
+        )
     gaussians = np.pad(cloud.gaussians, ((0, 0), (0, columns(3))))[:, : columns(degree)]
     gaussians[:, MEAN] = points
     gaussians[:, SCALE] -= np.log(capture.unit)

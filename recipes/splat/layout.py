@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from launcher import UserError
-
 from .lenses import Lens
 
 MOST_PHOTOS, MOST_POINTS, LARGEST_TEXT = 10_000, 20_000_000, 2 * 10**9
+THIN_OUT = "Thin them out, or split the scene."
 PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".ppm")
 
 
@@ -39,11 +38,6 @@ class Layout(NamedTuple):
     frames: list[Frame]
     points: np.ndarray  # (points, 3)
     colours: np.ndarray  # (points, 3), from 0 to 1
-
-
-def require_few(count: int, most: int, what: str, path: Path) -> None:
-    if count > most:
-        raise UserError(f"{path} has {count:,} {what}, and the limit is {most:,}. Thin them out, or split the scene.")
 
 
 def natural(name: str) -> list[str | int]:

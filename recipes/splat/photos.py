@@ -1,5 +1,6 @@
 """Turns a capture's files into pinhole views: decodes, scales down and undistorts each photo."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,14 +9,13 @@ import numpy as np
 from PIL import Image, ImageOps
 from scipy import ndimage
 
-from launcher import UserError, progress
+from launcher import UserError, progress, require_at_most, tell_once
 
 from .cameras import Camera, pixel_centres
 from .capture import Capture, split_evenly
 from .config import CaptureConfig
 from .layout import Frame, Layout
 from .lenses import Lens, zoom_to_fit
-from .notices import tell_once, warn_once
 
 MOST_PIXELS = 10**9  # of all photos once they are scaled down, at 4 bytes each
 
@@ -39,10 +39,8 @@ def size_of(path: Path) -> tuple[int, int]:
 def develop(name: str, layout: Layout, config: CaptureConfig, split: str, longest: int) -> Capture:
     frames = layout.frames
     sizes = [size_of(frame.photo) for frame in frames]
-    if (pixels := sum(np.prod(_fitted(size, longest)) for size in sizes)) > MOST_PIXELS:
-        raise UserError(
-            f"The photos of {name} have {pixels:,} pixels, and the limit is {MOST_PIXELS:,}. Lower data.max_size."
-        )
+    pixels = sum(math.prod(_fitted(size, longest)) for size in sizes)
+    require_at_most(MOST_PIXELS, pixels, "pixels in its scaled photos", name, "Lower data.max_size.")
     if max(largest := max(sizes, key=max)) > longest:
         key = "data.max_size" if longest == config.max_size else "data.train_size"
         before, after = ("{} × {}".format(*size) for size in (largest, _fitted(largest, longest)))
@@ -72,8 +70,9 @@ def develop(name: str, layout: Layout, config: CaptureConfig, split: str, longes
         folder=layout.folder,
     )
     if len(layout.points) and not any(camera.project(layout.points[:10_000])[2].any() for camera in capture.cameras):
-        warn_once(
-            f"{name}: No camera sees the points. Are they in other coordinates? Try model.initializer.name=random."
+        tell_once(
+            f"{name}: No camera sees the points. Are they in other coordinates? Try model.initializer.name=random.",
+            is_warning=True,
         )
     return capture.normalized()
 

@@ -4,6 +4,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from launcher import new_figure, set_title
+
 from .fitting import Task
 from .metrics import HORIZONS, psnr, shown
 
@@ -19,7 +21,7 @@ def comparison(task: Task, gaussians: Tensor, steps: int, background: float) -> 
     shapes = [camera.width / camera.height for camera in cameras]
     height = INCHES_PER_VIEW / max(1, *shapes)
     size = (max(height * sum(shapes), 2.5) + 0.4, 2 * height + 0.7)
-    figure = Figure(figsize=size, dpi=max(100, max(camera.height for camera in cameras) / height), layout="constrained")
+    figure = new_figure(*size, dpi=max(100, max(camera.height for camera in cameras) / height))
     axes = figure.subplots(2, len(views), squeeze=False, width_ratios=shapes, subplot_kw={"xticks": [], "yticks": []})
     for (above, below), view in zip(axes.T, views, strict=True):
         photo = shown(capture.view(view, gaussians.device).photo, task, background)
@@ -27,15 +29,15 @@ def comparison(task: Task, gaussians: Tensor, steps: int, background: float) -> 
         above.imshow(photo.cpu().numpy())
         below.imshow(image.cpu().numpy())
         name = capture.photo_names[view] if capture.photo_names else f"view {view}"
-        above.set_title(name[-16:].encode(errors="replace").decode(), fontsize=9, parse_math=False)
-        below.set_title(f"{psnr(image, photo):.1f} dB", fontsize=9)
+        set_title(above, name[-16:])
+        set_title(below, f"{psnr(image, photo):.1f} dB")
     axes[0, 0].set_ylabel("Held-out photo")
     axes[1, 0].set_ylabel(f"After {steps} steps")
     return figure
 
 
 def curves(means: dict[str, float], optimizer: str) -> Figure:
-    figure = Figure(figsize=(8, 5.5), dpi=110, layout="constrained")
+    figure = new_figure(8, 5.5)
     axes = figure.subplots(2, 2, sharex="col", sharey="row")
     labels = {"": "Learned" if optimizer == "learned" else "No optimizer"} if optimizer != "adam" else {}
     for prefix, label in (labels | {"adam_": "Adam, tuned for each horizon"}).items():

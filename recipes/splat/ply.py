@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from launcher import UserError, log
+from launcher import UserError, log, require_at_most, tell_once
 
 from .capture import Capture
 from .gaussians import COLOUR, MEAN, OPACITY, ROTATION, SCALE, SHEEN, columns
 from .harmonics import C0
-from .notices import warn_once
 
 LARGEST_FILE = 4 * 10**9  # bytes
 
@@ -77,15 +76,14 @@ def read(path: Path) -> Cloud:
         colours = _colours(fields, len(values))
     is_finite = np.isfinite(values).all(1) & np.isfinite(colours).all(1)
     if not is_finite.all():
-        warn_once(f"{path}: Left out {np.sum(~is_finite):,} points that are not finite.")
+        tell_once(f"{path}: Left out {np.sum(~is_finite):,} points that are not finite.", is_warning=True)
     return Cloud(values[is_finite, MEAN], colours[is_finite], values[is_finite] if has_gaussians else None)
 
 
 def _fields(path: Path) -> dict[str, np.ndarray]:
     from trimesh.exchange.ply import load_ply
 
-    if path.stat().st_size > LARGEST_FILE:
-        raise UserError(f"{path} is larger than {LARGEST_FILE // 10**9} GB. Thin its points out.")
+    require_at_most(LARGEST_FILE, path.stat().st_size, "bytes", path, "Thin its points out.")
     try:
         with path.open("rb") as file:
             vertex = load_ply(file, skip_materials=True)["metadata"]["_ply_raw"]["vertex"]

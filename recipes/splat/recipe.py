@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from launcher import Draw, Draws, Loss, Mean, Recipe, UserError, log
+from launcher import Draw, Draws, Lazy, Loss, Mean, Recipe, UserError, log, summed
 
 from . import metrics, sampling, views
 from .capture import Capture
 from .config import SplatConfig
-from .data import Lazy, Library
+from .data import Library
 from .fitting import Task
 from .model import Splatter, trained_parts
 from .replay import Buffer, Episode
@@ -113,27 +113,24 @@ class SplatRecipe(Recipe[SplatConfig]):
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         self.buffer.load_state_dict(state)
 
-    def evaluation_sets(self, split: str, quick: bool) -> dict[str, Lazy]:
-        count = len(self.library.names(split)[: self.config.data.quick_scenes if quick else None])
-        cases = Lazy(count, lambda number: Case(self.library.load(split, number, is_small=quick), quick))
-        return {"scenes": cases} if count else {}
+    def evaluation_sets(self, split: str, quick: bool) -> dict[str, Lazy[Case]]:
+        numbers = range(len(self.library.names(split)))[: self.config.data.quick_scenes if quick else None]
+        cases = Lazy(lambda number: Case(self.library.load(split, number, is_small=quick), quick), numbers)
+        return {"scenes": cases} if numbers else {}
 
     def evaluate(self, model: Splatter, batch: list[Case], draws: Draws) -> dict[str, Mean]:
-        means: dict[str, Mean] = {}
-        for capture, quick in batch:
-            sampling.require_held_out(capture)
-            task = Task(capture, capture.context, self.config.seed, self.config.model)
-            horizons = metrics.QUICK_HORIZONS if quick else metrics.HORIZONS
-            start = model.start(task, self.most_points(is_small=quick))
-            scores = metrics.score(model, task, start, horizons, self.config.data.background)
-            if capture.folder and not quick:
-                pairs = (
-                    f"{steps}: {scores[f'psnr_{steps}']:.2f} ({scores[f'adam_psnr_{steps}']:.2f})" for steps in horizons
-                )
-                log.info(f"{capture.name}, PSNR (Adam's) by steps  {'  '.join(pairs)}")
-            for name, value in scores.items():
-                means[name] = means.get(name, Mean(0, 0)) + Mean(value, 1)
-        return means
+        return summed(self._score(model, *case) for case in batch)
+
+    def _score(self, model: Splatter, capture: Capture, quick: bool) -> dict[str, Mean]:
+        sampling.require_held_out(capture)
+        task = Task(capture, capture.context, self.config.seed, self.config.model)
+        horizons = metrics.QUICK_HORIZONS if quick else metrics.HORIZONS
+        start = model.start(task, self.most_points(is_small=quick))
+        scores = metrics.score(model, task, start, horizons, self.config.data.background)
+        if capture.folder and not quick:
+            pairs = (f"{n}: {scores[f'psnr_{n}']:.2f} ({scores[f'adam_psnr_{n}']:.2f})" for n in horizons)
+            log.info(f"{capture.name}, PSNR (Adam's) by steps  {'  '.join(pairs)}")
+        return {name: Mean(value, 1) for name, value in scores.items()}
 
     def summarize(self, means: dict[str, float]) -> dict[str, float]:
         # Times differ from call to call, so they go into the chart and not into the record.

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from launcher import UserError, log, progress
+from launcher import UserError, log, progress, some
 
 from . import flight, formats, index, metrics, photos, ply
 from .capture import Capture
@@ -12,7 +12,6 @@ from .config import SplatConfig
 from .data import Library
 from .fitting import Start, Task
 from .model import Splatter
-from .notices import some
 
 
 def read_input(source: Path, config: SplatConfig) -> Capture:

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from launcher import UserError, read_text
+from launcher import UserError, read_text, require_at_most, tell_once
 
 from . import lenses, photos
-from .layout import LARGEST_TEXT, MOST_PHOTOS, Frame, Model, locate, photo_folders, require_few
+from .layout import LARGEST_TEXT, MOST_PHOTOS, THIN_OUT, Frame, Model, locate, photo_folders
 from .lenses import Lens
-from .notices import warn_once
 
 SPLITS = ("train", "val", "test")
 TERMS = ("k1", "k2", "k3", "k4", "p1", "p2")
@@ -29,11 +28,14 @@ def read(path: Path) -> Model:
         files |= {split: file for split in SPLITS if (file := path.with_name(f"transforms_{split}.json")).is_file()}
     contents = {split: _content(file) for split, file in files.items()}
     entries = [entry for split, content in contents.items() for entry in _entries(content, files[split], split)]
-    require_few(len(entries), MOST_PHOTOS, "photos", path)
+    require_at_most(MOST_PHOTOS, len(entries), "photos", path, THIN_OUT)
     if not entries:
         raise UserError(f"{path} lists no cameras: its frames are empty.")
     if any(entry.get("mask_path") for entry in entries):
-        warn_once(f"{path} names masks, which are not used. Put them into the photos' alpha to cut the subject out.")
+        tell_once(
+            f"{path} names masks, which are not used. Put them into the photos' alpha to cut the subject out.",
+            is_warning=True,
+        )
 
     frames: dict[Path, Frame] = {}
     missing = []
@@ -131,6 +133,6 @@ def _points_file(content: Entry, path: Path) -> Path | None:
         return None
     file = path.parent / _plain(content["ply_file_path"])
     if not file.is_file():
-        warn_once(f"{path} names the points {file}, which are missing.")
+        tell_once(f"{path} names the points {file}, which are missing.", is_warning=True)
         return None
     return file
