@@ -1,8 +1,9 @@
 """The keys that every recipe has. A recipe subclasses `Config` to add its `data`, `model` and `sample`."""
 
+import json
 import re
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, TypeVar
 
 from .errors import UserError
@@ -181,6 +182,11 @@ class Config:
     init: InitConfig = field(default_factory=InitConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
     tensorboard: TensorBoardConfig = field(default_factory=TensorBoardConfig)
+
+
+def as_json(section: Any) -> dict[str, Any]:
+    """With paths as text, and tuples as lists."""
+    return json.loads(json.dumps(asdict(section), default=str))
 
 
 def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -8,17 +8,18 @@ import math
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from decimal import Decimal
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+from types import NoneType
+from typing import Any, Literal, TypeVar, cast, get_args, get_origin, get_type_hints
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from .config import WANDB_PREFIX, Config, flatten
+from .config import WANDB_PREFIX, Config, as_json, flatten
 from .errors import UserError, nearest
+from .schema import check_schema, options_of
 from .text import Unquoted, parse_yaml, read_yaml
 
 C = TypeVar("C", bound=Config)
@@ -87,6 +88,7 @@ def override_layers(overrides: Iterable[str]) -> list[Layer]:
 
 
 def merge(schema: type[C], layers: Iterable[Layer]) -> C:
+    check_schema(schema)
     merged = OmegaConf.structured(schema)
     for origin, values in layers:
         with _blaming(origin):
@@ -95,6 +97,7 @@ def merge(schema: type[C], layers: Iterable[Layer]) -> C:
     with _blaming(""):
         config = cast(C, OmegaConf.to_object(merged))
     _check_bounds(config, "")
+    _anchor_paths(config)
     config.data.path = config.data.path and _anchored(config.data.path)
     config.init.source = config.init.source and _anchored(config.init.source)
     config.init.parts = {part: _anchored(source) for part, source in config.init.parts.items()}
@@ -106,12 +109,22 @@ def _anchored(path: str) -> str:
     return path if path.startswith(WANDB_PREFIX) else str(Path(path).expanduser().absolute())
 
 
+def _anchor_paths(value: Any) -> Any:
+    if is_dataclass(value):
+        vars(value).update(_anchor_paths(vars(value)))
+    elif isinstance(value, dict):
+        return {name: _anchor_paths(item) for name, item in value.items()}
+    elif isinstance(value, list | tuple):
+        return type(value)(map(_anchor_paths, value))
+    return value.expanduser().absolute() if isinstance(value, Path) else value
+
+
 def to_yaml(config: Config) -> str:
-    return OmegaConf.to_yaml(OmegaConf.structured(config))
+    return OmegaConf.to_yaml(as_json(config))
 
 
 def differences(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
-    before, after = flatten(asdict(old)), flatten(asdict(new))
+    before, after = flatten(as_json(old)), flatten(as_json(new))
     return {key: (before.get(key), after.get(key)) for key in before | after if before.get(key) != after.get(key)}
 
 
@@ -128,19 +141,23 @@ def _blaming(origin: str) -> Iterator[None]:
 
 def _typed(value: Any, kind: Any, key: str, schema: type) -> Any:
     """The value of `key` as its annotation `kind` asks."""
-    options = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+    options = options_of(kind)
     kind = next(option for option in options if option is not NoneType)
     is_section = is_dataclass(kind) or get_origin(kind) is dict
     if isinstance(value, Unquoted):
         if NoneType in options and value.strip().lower() in ("", "~", "null", "none"):
             return None
-        if is_section or get_origin(kind) is list:
+        if is_section or get_origin(kind) in (list, tuple):
             value = parse_yaml(value)
     if is_section:
         return _typed_section({} if value is None else value, kind, key, schema)
-    if get_origin(kind) is list:
-        items = value if isinstance(value, list) else [] if value is None else [value]
-        return [_typed(item, get_args(kind)[0], key, schema) for item in items]
+    if get_origin(kind) in (list, tuple):
+        items, kinds = value if isinstance(value, list) else [] if value is None else [value], get_args(kind)
+        if get_origin(kind) is list or ... in kinds:
+            kinds = kinds[:1] * len(items)
+        if len(items) != len(kinds):
+            raise UserError(f"{key} takes {len(kinds)} values in brackets, and has {len(items)}.")
+        return [_typed(item, inner, key, schema) for item, inner in zip(items, kinds, strict=True)]
     if not isinstance(value, str):
         raise UserError(f"{key} takes a single value, not {value}.")
     return str(value) if "${" in value else _typed_scalar(str(value), kind, key)
@@ -207,7 +224,8 @@ def _keys(section: Any, prefix: str) -> Iterator[str]:
 def _check_bounds(section: Any, prefix: str) -> None:
     for field in fields(section):
         key, value = prefix + field.name, getattr(section, field.name)
-        items = value if isinstance(value, dict) else dict(enumerate(value)) if isinstance(value, list) else {"": value}
+        is_sequence = isinstance(value, list | tuple)
+        items = value if isinstance(value, dict) else dict(enumerate(value)) if is_sequence else {"": value}
         for name, item in items.items():
             if is_dataclass(item):
                 _check_bounds(item, f"{key}.{name}." if name != "" else f"{key}.")

@@ -1,5 +1,6 @@
 """Checks what a recipe's methods return, so that a mistake is explained where it is made."""
 
+import inspect
 import json
 from collections.abc import Callable, Mapping, Sized
 from typing import Any, TypeVar
@@ -64,9 +65,17 @@ CONTRACT: dict[str, tuple[Callable[[Any], bool], str]] = {
 }
 
 
-def call(method: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
+def call(method: Callable[..., T], *arguments: Any) -> T:
     """Calls a method of a recipe."""
-    value = method(*arguments, **keywords)
+    try:
+        value = method(*arguments)
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:  # raised inside it, and not by the call
+            raise
+        from .recipe import Recipe
+
+        names = ", ".join(inspect.signature(getattr(Recipe, method.__name__)).parameters)
+        raise UserError(f"{place_of(method)} must take ({names}).") from None
     is_right, wanted = CONTRACT.get(method.__name__, (lambda _: True, ""))
     if not is_right(value):
         raise UserError(f"{place_of(method)} must return {wanted}. It returned {_described(value)}.")

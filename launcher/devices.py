@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import fields, is_dataclass
+from operator import is_
 from typing import Any
 
 import torch
@@ -17,17 +18,21 @@ def to_device(data: Any, device: torch.device) -> Any:
         # From pinned memory, a copy joins the GPU's queue and does not wait for it to empty.
         is_pinned = device.type == "cuda" and data.is_cpu and data.layout == torch.strided
         return (data.contiguous().pin_memory() if is_pinned else data).to(device, non_blocking=is_pinned)
-    if hasattr(data, "to") and not isinstance(data, tuple):
+    if hasattr(data, "to"):
         return data.to(device)
     if isinstance(data, Mapping):
         return {key: to_device(value, device) for key, value in data.items()}
     if isinstance(data, list | tuple):
         moved = [to_device(item, device) for item in data]
+        if all(map(is_, moved, data)):
+            return data
         return data._make(moved) if hasattr(data, "_make") else type(data)(moved)
     if is_dataclass(data):
-        data = copy(data)
-        for field in fields(data):
-            object.__setattr__(data, field.name, to_device(getattr(data, field.name), device))
+        changed = {field.name: to_device(getattr(data, field.name), device) for field in fields(data)}
+        if any(value is not getattr(data, name) for name, value in changed.items()):  # a copy would lose what it caches
+            data = copy(data)
+            for name, value in changed.items():
+                object.__setattr__(data, name, value)
     return data
 
 

@@ -1,6 +1,7 @@
 """Evaluates named sets, counting each example once on any number of processes."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -11,6 +12,7 @@ from . import processes
 from .acceleration import uncompiled
 from .batches import chosen
 from .config import EvalConfig
+from .console import log
 from .contract import call
 from .devices import to_device
 from .errors import UserError, nearest
@@ -18,6 +20,8 @@ from .randomness import Draws, seed_globals
 from .recipe import Examples, Recipe
 from .state import Best
 from .sums import Sums, add, averages, to_sums
+
+HIGHER_IS_BETTER = r"(\w+_)?(acc|accuracy|precision|recall|f1|auc|auroc|iou|dice|r2|psnr|ssim|lddt|reward)(_\d+)?"
 
 
 @contextmanager
@@ -35,7 +39,7 @@ def watching(model: nn.Module) -> Iterator[None]:
 
 def evaluation_sets(recipe: Recipe, split: str, quick: bool, device: torch.device) -> Mapping[str, Examples]:
     seed_globals(device, recipe.config.seed, "data")  # as for the training set, so that a `random_split` is the same
-    sets = call(recipe.evaluation_sets, split, quick=quick)
+    sets = call(recipe.evaluation_sets, split, quick)
     for name, examples in sets.items():
         chosen(len(examples), recipe.config.eval, f"the evaluation set {split}/{name}")
     return sets
@@ -83,6 +87,11 @@ def watched_key(config: EvalConfig, metrics: Mapping[str, float]) -> str:
             return key
     hint = nearest(config.metric or "", (key.partition("/")[2] for key in metrics))
     raise UserError(f"eval.metric is '{config.metric}', which the recipe does not report. {hint}")
+
+
+def doubt_goal(config: EvalConfig, key: str) -> None:
+    if config.mode == "min" and re.fullmatch(HIGHER_IS_BETTER, key.rpartition("/")[2].lower()):
+        log.warning(f"The best checkpoint will be that of the lowest {key}. If higher is better, set eval.mode=max.")
 
 
 def judge(best: Best, config: EvalConfig, step: int, metrics: dict[str, float]) -> Best:

@@ -13,6 +13,7 @@ from .errors import UserError
 from .files import writing_folder
 from .inference import Trained
 from .lookup import file_of
+from .recipe_files import modules_in
 from .run_folder import RunFolder
 from .weights import MODEL, RECIPE
 
@@ -31,4 +32,6 @@ def export(trained: Trained, output: Path) -> None:
         checkpoints.write_into(aside, trained.step, None, files)
         RunFolder(aside).config_file.write_text(to_yaml(replace(recipe.config, init=InitConfig())), encoding="utf-8")
         if source := file_of(recipe.config.recipe):
-            shutil.copyfile(source, aside / source.name)
+            for file in (source, *modules_in(source.parent).values()):
+                (copy := aside / file.relative_to(source.parent)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)

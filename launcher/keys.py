@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from textwrap import wrap
 from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
-from .config import Config
+from .config import Config, as_json
 
 
 class Key(NamedTuple):
@@ -24,7 +24,7 @@ class Key(NamedTuple):
 
 def keys_of(section: Any, prefix: str = "") -> Iterator[Key]:
     """A dict of sections is followed by the keys of one, under NAME."""
-    hints, values = get_type_hints(type(section)), asdict(section)
+    hints, values = get_type_hints(type(section)), as_json(section)
     for field in fields(section):
         name, kind = prefix + field.name, hints[field.name]
         if is_dataclass(kind):
@@ -75,6 +75,8 @@ def _type_name(kind: Any) -> str:
         return " or ".join(map(_type_name, parts))
     if origin is Literal:
         return "/".join(map(str, parts))
+    if origin is tuple:
+        return f"list of {_type_name(parts[0])}" if ... in parts else f"[{', '.join(map(_type_name, parts))}]"
     if origin in (list, dict):
         return f"{origin.__name__} of {_type_name(parts[-1])}"
     return "null" if kind is NoneType else "sections" if is_dataclass(kind) else getattr(kind, "__name__", str(kind))

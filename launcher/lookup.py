@@ -4,12 +4,13 @@ import ast
 import sys
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
-from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from .errors import UserError, nearest
+from .recipe_files import import_file
 
 if TYPE_CHECKING:
     from .recipe import Recipe
@@ -59,7 +60,7 @@ def find_recipe(name: str) -> type["Recipe"]:
     if name in points:
         found = _load(points[name])
     else:
-        found = _import_file(Path(place)) if file_of(name) else _import_module(place, points)
+        found = import_file(Path(place)) if file_of(name) else _import_module(place, points)
     return _recipe_in(found, place, member) if isinstance(found, ModuleType) else found
 
 
@@ -79,21 +80,6 @@ def _load(point: EntryPoint) -> Any:
             else "Install it."
         )
         raise UserError(f"The recipe {point.name} needs the package {error.name}. {fix}") from None
-
-
-def _import_file(path: Path) -> ModuleType:
-    if not path.is_file():
-        raise UserError(f"The recipe file {path} does not exist. If a run's has moved, add recipe=PATH.")
-    main = sys.modules["__main__"]
-    if Path(getattr(main, "__file__", "")).absolute() == path:
-        return main  # the script that is calling us, which must not run twice
-    # Its own name might be that of a module in use, such as `random`.
-    spec = spec_from_file_location(f"launcher_recipe_{path.stem}", path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[spec.name] = module_from_spec(spec)
-    sys.path.append(str(path.parent))  # for the files that it imports from beside itself
-    spec.loader.exec_module(module)
-    return module
 
 
 def _import_module(name: str, points: dict[str, EntryPoint]) -> ModuleType:

@@ -14,6 +14,8 @@ from .run_folder import STATUS, RunFolder
 
 
 def summarize(folder: RunFolder) -> dict[str, Any]:
+    if folder.is_export():
+        raise UserError(f"{folder.path} is an export, which has no metrics. Name its run, or `launcher eval` it.")
     config, progress, rows = stored_config(folder), _progress(folder), folder.rows()
     state, best = folder.read(STATUS).get("state", "stopped"), progress.get("best", {})
     if state == "running" and not folder.is_being_written():
@@ -36,7 +38,7 @@ def summarize(folder: RunFolder) -> dict[str, Any]:
 def summarize_all(root: Path) -> list[dict[str, Any]]:
     """The oldest first. A damaged run is listed as failed, and hides no other."""
     summaries = []
-    for folder in RunFolder.under(root):
+    for folder in [RunFolder(root)] if RunFolder(root).config_file.exists() else RunFolder.under(root):
         try:
             summaries.append(summarize(folder))
         except UserError as error:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence, Sized
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, get_args
 
 from torch import Tensor
 from torch.utils.data import default_collate
@@ -40,10 +40,16 @@ class Lazy(Sequence[T]):
 
 
 class Recipe(ABC, Generic[C]):
-    config_class: ClassVar[type[Config]] = Config
+    config_class: ClassVar[type[Config]] = Config  # or the one in `Recipe[...]`
     presets: ClassVar[Path | None] = None  # a folder of NAME.yaml
     outputs: ClassVar[tuple[str, ...]] = ()  # the suffixes that `sample` writes; the first is the default
     state_is_exported: ClassVar[bool] = True  # false if only training needs the `state_dict`
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        named = [kind for base in vars(cls).get("__orig_bases__", ()) for kind in get_args(base)]
+        if "config_class" not in vars(cls) and named and isinstance(named[0], type) and named[0] is not Any:
+            cls.config_class = named[0]
 
     def __init__(self, config: C) -> None:
         """Reads no data: `sample` must work where there is none."""

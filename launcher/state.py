@@ -13,6 +13,7 @@ from .acceleration import compile_blocks
 from .checkpoints import STATE, Files
 from .contract import call
 from .ema import Average
+from .errors import UserError
 from .initial_weights import freeze, load_initial
 from .objective import Objective
 from .optimizers import Optimizers
@@ -47,7 +48,10 @@ class Progress:
 
 def build_model(recipe: Recipe, device: torch.device) -> nn.Module:
     seed_globals(device, recipe.config.seed, "model")
-    return call(recipe.build_model).to(device)
+    model = call(recipe.build_model)
+    if lazy := [name for name, parameter in model.named_parameters() if nn.parameter.is_lazy(parameter)]:
+        raise UserError(f"{lazy[0]} has no shape yet. Pass one input through the model in `build_model`.")
+    return model.to(device)
 
 
 def stored_values(files: Files) -> dict[str, Any]:

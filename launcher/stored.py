@@ -18,7 +18,7 @@ def reopen(folder: RunFolder, overrides: Sequence[Layer]) -> Recipe[Config]:
     if not names:
         raise UserError(f"{folder.config_file} names no recipe, so {folder.path} is not a run folder.")
     name, file = names[-1], file_of(names[-1])
-    if file and not file.exists() and (copy := folder.path / file.name).exists():  # an export holds one
+    if file and len(names) == 1 and folder.is_export() and (copy := folder.path / file.name).exists():
         name = str(copy) + name.removeprefix(str(file))
     recipe_class = find_recipe(name := canonical(name))
     config = merge(recipe_class.config_class, [stored, *overrides])

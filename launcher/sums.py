@@ -8,6 +8,7 @@ from typing import Any, Self
 from torch import Tensor
 
 from .devices import to_floats
+from .errors import UserError
 
 Sums = dict[str, tuple[float, float]]  # a total and a count for each name
 
@@ -24,6 +25,11 @@ class Mean:
     @classmethod
     def of(cls, values: Tensor, **more: Any) -> Self:
         """The mean of all elements."""
+        if values.ndim == 0:
+            raise UserError(
+                "Mean.of was given one number, and a mean of means depends on how the batch is cut. "
+                'Give it the errors themselves, as with reduction="none", or write Mean(total, count).'
+            )
         # Half precision would overflow or round a long sum.
         return cls(values.sum() if values.element_size() >= 4 else values.float().sum(), values.numel(), **more)
 

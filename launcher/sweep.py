@@ -1,12 +1,12 @@
 """A grid or a random search, as ordinary runs in one folder."""
 
-import hashlib
 import json
 import math
 import random
 import re
 import traceback
 from collections.abc import Callable
+from contextlib import chdir
 from dataclasses import asdict, dataclass
 from itertools import product
 from pathlib import Path
@@ -16,11 +16,16 @@ from . import processes, training
 from .config_loader import override_layers
 from .console import log
 from .errors import RunError, UserError
+from .files import digest
 from .overview import summarize
 from .run_folder import RUNS, RunFolder
+from .text import read_yaml
 
 PLAN = "sweep.json"
 MOST_TRIALS = 1000
+# These say how a sweep runs, and not what it trains, so they may change when it goes on.
+STOPS = ("train.max_time=", "train.stop_at=")
+MEANS = ("train.device=", "train.threads=", "train.workers=", "train.accumulate=", "log.", "checkpoint.", "wandb.")
 RANGES: dict[str, Callable[[random.Random, float, float], str]] = {
     "uniform": lambda rng, low, high: f"{rng.uniform(low, high):.4g}",
     "loguniform": lambda rng, low, high: f"{math.exp(rng.uniform(math.log(low), math.log(high))):.4g}",
@@ -34,6 +39,8 @@ class Sweep:
     configs: list[str]
     fixed: list[str]
     trials: list[list[str]]  # the overrides of each
+    directory: str  # that their relative paths start from
+    contents: str  # a digest of the config files
 
     @classmethod
     def plan(cls, recipe: str, configs: list[str], overrides: list[str], draws: int | None, seed: int) -> Self:
@@ -49,9 +56,8 @@ class Sweep:
         rng = random.Random(seed)
         drawn = ([_draw(key, rng.choice(values), rng) for key, values in varied.items()] for _ in range(count))
         trials = [list(map("{}={}".format, varied, one)) for one in (drawn if draws else product(*varied.values()))]
-        return cls(
-            recipe, configs, [f"{key}={values[0]}" for key, values in choices.items() if key not in varied], trials
-        )
+        fixed = [f"{key}={values[0]}" for key, values in choices.items() if key not in varied]
+        return cls(recipe, configs, fixed, trials, str(Path.cwd()), _contents(configs))
 
     @classmethod
     def read(cls, root: Path) -> Self:
@@ -61,12 +67,16 @@ class Sweep:
 
     def default_folder(self) -> Path:
         """The same for the same command, so that repeating it continues the sweep."""
-        digest = hashlib.sha256(json.dumps(self._identity()).encode()).hexdigest()[:8]
-        return RUNS / f"sweep-{Path(self.recipe).stem}-{digest}"
+        return RUNS / f"sweep-{Path(self.recipe).stem}-{digest([json.dumps(self._identity())])[:8]}"
 
     def run(self, root: Path, started: float) -> int:
         """Returns the exit status. After a failed run the others go on; a signal or a time limit stops all."""
-        configured = [training.configure(self.recipe, self.configs, [*self.fixed, *one]) for one in self.trials]
+        with chdir(self.directory if Path(self.directory).is_dir() else "."):  # the project may have moved
+            configured = [training.configure(self.recipe, self.configs, [*self.fixed, *one]) for one in self.trials]
+            if _contents(self.configs) != self.contents:
+                raise UserError(
+                    f"{' or '.join(self.configs)} has changed since the sweep began. Undo that, or start another."
+                )
         processes.start(configured[0].config.train)
         processes.on_main(lambda: self._claim(root))
         status = 0
@@ -106,15 +116,21 @@ class Sweep:
         return sorted(rows, key=place)
 
     def _identity(self) -> list[Any]:
-        fixed = [one for one in self.fixed if not one.startswith(("train.max_time=", "train.stop_at="))]
-        return [self.recipe, self.configs, fixed, self.trials]
+        fixed = [one for one in self.fixed if not one.startswith(STOPS + MEANS)]
+        return [self.recipe, self.configs, fixed, self.trials, self.contents]
 
     def _claim(self, root: Path) -> None:
         folder = RunFolder(root)
         if folder.is_taken() or ((root / PLAN).exists() and self.read(root)._identity() != self._identity()):
-            raise UserError(f"{root} holds a run or another sweep. Choose another --run-dir.")
+            raise UserError(f"{root} holds a run, or another sweep with other settings. Choose another --run-dir.")
         root.mkdir(parents=True, exist_ok=True)
-        folder.write(PLAN, asdict(self) | {"fixed": self._identity()[2]})
+        kept = [one for one in self.fixed if not one.startswith(STOPS)]
+        folder.write(PLAN, asdict(self) | {"fixed": kept})
+
+
+def _contents(configs: list[str]) -> str:
+    files = [Path(config).expanduser() for config in configs]
+    return digest(read_yaml(file) for file in files if file.is_file())
 
 
 def _alternatives(text: str) -> list[str]:
@@ -138,6 +154,8 @@ def _range(key: str, text: str) -> tuple[str, float, float] | None:
         low = high = math.nan
     if not (math.isfinite(low + high) and low <= high and (low > 0 or match[1] != "loguniform")):
         raise UserError(f"{key}={text} needs a low and a high number, such as loguniform(1e-4,1e-2).")
+    if match[1] == "integers" and math.ceil(low) > high:
+        raise UserError(f"{key}={text} holds no whole number. Use uniform({match[2]}).")
     return match[1], low, high
 
 

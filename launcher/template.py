@@ -20,8 +20,7 @@ def waves(count: int, seed: int) -> TensorDataset:
     return TensorDataset(x, x.sin().sum(1, keepdim=True))
 
 
-class Mine(Recipe[MineConfig]):
-    config_class = MineConfig
+class MineRecipe(Recipe[MineConfig]):
     outputs = (".csv",)
 
     def build_model(self) -> nn.Module:

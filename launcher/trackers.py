@@ -5,7 +5,6 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from textwrap import indent
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from .config import Config
+from .config import Config, as_json
 from .config_loader import to_yaml
 from .console import log
 from .run_folder import RunFolder
@@ -133,7 +132,7 @@ class Wandb(Tracker):
                     finish_timeout=SECONDS_TO_FINISH,
                 ),
             )
-            self.run.config.update(asdict(config), allow_val_change=True)
+            self.run.config.update(as_json(config), allow_val_change=True)
             # wandb's own step never goes back, so it would drop the rows that follow a resume.
             self.run.define_metric("*", step_metric="step")
 

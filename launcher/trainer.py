@@ -17,7 +17,7 @@ from .config import Config
 from .console import copied_to, log, table
 from .contract import call
 from .errors import UserError
-from .evaluation import evaluate, evaluation_sets, watched_key
+from .evaluation import doubt_goal, evaluate, evaluation_sets, watched_key
 from .loop import Loop
 from .randomness import seed_globals
 from .recipe import Recipe
@@ -64,7 +64,7 @@ class Trainer:
         self.state = State(recipe, accelerator, files, list(self.changes))
         if self.validation and config.eval.probe:
             probed = evaluate(recipe, self.state.evaluated_model(), "val", self.validation, accelerator.device, most=1)
-            watched_key(config.eval, probed)
+            doubt_goal(config.eval, watched_key(config.eval, probed))
 
     def batches(self) -> Batches:
         place = (self.state.progress.step, self.state.progress.position, processes.rank(), processes.world_size())
@@ -125,7 +125,7 @@ class Trainer:
             cause = {0: "train.stop_at", OUT_OF_TIME: "the time limit"}.get(status, f"signal {status - 128}")
             log.info(f"Stopped by {cause}, and saved step {step}.")
         if best.step:
-            log.info(f"Best at step {best.step}:\n{table(best.metrics)}")
+            log.info(f"Best at step {best.step}, by {best.goal}:\n{table(best.metrics)}")
         onward = ["eval", *(["sample"] if self.recipe.outputs else [])] if loop.is_finished() else ["resume"]
         log.info("Next:" + "".join(f"\n  {folder.command(name)}" for name in onward))
 

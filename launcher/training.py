@@ -30,6 +30,8 @@ class Ending(NamedTuple):
 
 def configure(name: str, configs: Sequence[str], overrides: Sequence[str], preset: str = "default") -> Recipe[Config]:
     recipe_class = find_recipe(name := canonical(name))
+    if not issubclass(recipe_class.config_class, Config):
+        raise UserError(f"{recipe_class.config_class.__name__} must extend launcher.Config.")
     layers = [*choose_layers(configs, recipe_class.presets, preset), *override_layers(overrides)]
     config = replace(merge(recipe_class.config_class, layers), recipe=name)
     _require_data(config)

@@ -37,4 +37,5 @@ def runs(
 
 def gist(summary: dict[str, Any]) -> dict[str, Any]:
     step = f"{summary['step']}/{summary['steps']}" if "step" in summary else None
-    return {"step": step, **{key: summary.get(key) for key in ("state", "train/loss", "best", "metric")}}
+    goal = f"{summary['mode']} {summary['metric']}" if summary.get("metric") else None
+    return {"step": step, **{key: summary.get(key) for key in ("state", "train/loss", "best")}, "by": goal}

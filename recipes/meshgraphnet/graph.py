@@ -22,9 +22,6 @@ class Graph(NamedTuple):
     senders: Tensor  # (edges,)
     receivers: Tensor  # (edges,)
 
-    def to(self, device: torch.device) -> "Graph":
-        return Graph(*(tensor.to(device) for tensor in self))
-
 
 def join(graphs: Sequence[Graph]) -> Graph:
     """One graph, of which these are the disconnected parts."""

@@ -47,6 +47,8 @@ class MLP(nn.Module):
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
         self.norm = nn.LayerNorm(outputs) if norm else nn.Identity()
         self.activation, self.recompute = ACTIVATIONS[config.activation](), config.recompute_activations
+        if isinstance(self.activation, nn.ReLU):
+            self.activation.inplace = not self.recompute  # which needs its input as it was
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.after_first_layer(self.layers[0](inputs))
@@ -80,8 +82,7 @@ class EdgeMLP(MLP):
         of_edge, of_sender, of_receiver = first.weight.chunk(3, dim=1)
         hidden = functional.linear(nodes, of_sender, first.bias).index_select(0, graph.senders)
         hidden += functional.linear(nodes, of_receiver).index_select(0, graph.receivers)
-        hidden += functional.linear(edges, of_edge)
-        return self.after_first_layer(hidden)
+        return self.after_first_layer(hidden.addmm_(edges.to(hidden.dtype), of_edge.T.to(hidden.dtype)))
 
 
 class Block(nn.Module):

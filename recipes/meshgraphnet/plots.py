@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.tri import Triangulation
 from PIL import Image
 
-from launcher import progress
+from launcher import new_figure, progress, set_title
 
 from .mesh import Floats
 from .rollout import Rollout
@@ -56,7 +56,7 @@ class _Picture:
         width, height = np.ptp(rollout.mesh.points, axis=0)
         inches = PANEL_INCHES * (1 if len(self.columns) > 1 else 1.8)
         size = (inches * len(self.columns), rows * (min(inches * height / width, 3.5) + 0.35) + 0.75)
-        self.figure = Figure(figsize=size, dpi=90, layout="constrained")
+        self.figure = new_figure(*size, dpi=90)
         self.axes = self.figure.subplots(rows, len(self.columns), squeeze=False)
         triangles = Triangulation(rollout.mesh.points[:, 0], rollout.mesh.points[:, 1], rollout.mesh.cells)
         top = float(np.linalg.norm(rollout.truth, axis=-1).max()) or 1
@@ -83,4 +83,4 @@ class _Picture:
             is_shown = is_known or name == "Prediction"
             self.images[row, column].set(array=np.hypot(*fields[name].T), visible=is_shown)
             title = f"{name}, step {frame}" if is_shown else f"No truth after step {len(self.rollout.truth) - 1}"
-            self.axes[row, column].set_title(title, fontsize=11)
+            set_title(self.axes[row, column], title)

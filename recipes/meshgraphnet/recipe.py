@@ -1,6 +1,5 @@
 """MeshGraphNet learns flow past obstacles on triangle meshes, and rolls it out."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from launcher import Draw, Draws, Loss, Mean, Recipe, UserError, log, progress
+from launcher import Draw, Draws, Loss, Mean, Recipe, UserError, digest, log, progress, summed
 
 from . import metrics, sampling
 from .augmentation import Symmetry, between_frames, perturb
@@ -44,7 +43,6 @@ class Case(NamedTuple):
 
 
 class FlowRecipe(Recipe[FlowConfig]):
-    config_class = FlowConfig
     presets = Path(str(files("launcher_configs"))) / "meshgraphnet"
     outputs = (".gif", ".png", ".npz", ".xdmf")
 
@@ -69,8 +67,7 @@ class FlowRecipe(Recipe[FlowConfig]):
         return f"{trajectory.name} frame {frame}"
 
     def fingerprint(self) -> dict[str, str]:
-        digests = {split: "".join(one.digest for one in self.splits[split]) for split in ("train", "val")}
-        return {f"the {split} split": hashlib.sha256(text.encode()).hexdigest() for split, text in digests.items()}
+        return {f"the {split} split": digest(one.digest for one in self.splits[split]) for split in ("train", "val")}
 
     def measure(self) -> dict[str, Any]:
         trajectories = self.splits["train"]
@@ -142,11 +139,7 @@ class FlowRecipe(Recipe[FlowConfig]):
         return {"flow": [Case(trajectory, quick) for trajectory in trajectories]} if trajectories else {}
 
     def evaluate(self, model: MeshGraphNet, batch: list[Case], draws: Draws) -> Mapping[str, Mean]:
-        means: dict[str, Mean] = {}
-        for trajectory, quick in batch:
-            for name, mean in metrics.score(model, self.geometry(trajectory), trajectory, quick).items():
-                means[name] = means.get(name, Mean(0, 0)) + mean
-        return means
+        return summed(metrics.score(model, self.geometry(one), one, quick) for one, quick in batch)
 
     def summarize(self, means: dict[str, float]) -> dict[str, float]:
         return metrics.summarize(means)

@@ -14,8 +14,8 @@ from scipy.optimize import linprog
 
 from launcher import UserError, read_yaml
 
+from .formats import locate
 from .series import Floats
-from .table import locate
 
 MOST_CONTROLS = 1000
 MOST_GAINS = 50_000_000

@@ -1,6 +1,5 @@
 """The training table, cut by time into three parts and scaled by the first."""
 
-import hashlib
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from launcher import UserError, log
+from launcher import UserError, digest, log
 from launcher.tables import Sheet
 from launcher.tables.stamps import MICROSECONDS
 
 from .config import SeriesDataConfig
+from .formats import Table, read_table, to_table
 from .series import Floats, Series
-from .table import Table, read_table, to_table
 
 # Daily weather in Seattle from 2012 to 2015. NOAA's data, in the public domain, as vega-datasets prepared it.
 WEATHER = Path(__file__).with_name("seattle_weather.csv")
@@ -74,7 +73,7 @@ class Parts:
         std = np.where(std > 1e-12 * np.abs(mean), std, CONSTANT_STD * np.maximum(np.abs(mean), 1))
         self.scaler = Scaler(mean, std, np.nanmin(train, axis=0))
         self.series = self.scaler.scaled(whole)
-        self.digest = hashlib.sha256(whole.values.tobytes() + whole.calendar.tobytes()).hexdigest()
+        self.digest = digest([whole.values, whole.calendar])
         others = [name for index, name in enumerate(table.sheet.header) if index not in table.indices and name.strip()]
         log.info(
             f"Read {len(whole):,} rows of {len(table.names)} columns, {np.isnan(whole.values).mean():.1%} gaps: "

@@ -5,6 +5,8 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
+from launcher import new_figure, set_title
+
 from .controls import Control
 from .series import Floats
 
@@ -55,10 +57,10 @@ def draw_generated(names: list[str], values: Floats, controls: list[Control]) ->
 
 
 def _panels(names: list[str], columns: int, shown_rows: int, rows: int) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(11, 0.9 + 1.5 * len(names)), dpi=100, layout="constrained")
+    figure = new_figure(11, 0.9 + 1.5 * len(names))
     panels = list(figure.subplots(len(names), sharex=True, squeeze=False)[:, 0])
     for axes, name in zip(panels, names, strict=True):
-        axes.set_title(name, loc="left", fontsize=10, parse_math=False)
+        set_title(axes, name, loc="left")
         axes.spines[["top", "right"]].set_visible(False)
         axes.margins(x=0.005)
     parts = {"rows": (shown_rows, rows), "columns": (len(names), columns)}

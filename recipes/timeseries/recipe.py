@@ -1,6 +1,6 @@
 """Diffusion for time series fills the gaps of a table, forecasts it, and generates more like it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
@@ -11,20 +11,21 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from launcher import Draw, Draws, Loss, Mean, Recipe, UserError
+from launcher import Draw, Draws, Lazy, Loss, Mean, Recipe, UserError, summed
 
-from . import diffusion_ts, residual, sampling
-from .benchmark import Benchmark, summarize
+from . import diffusion_ts, sampling
+from . import model as residual
 from .config import SeriesConfig
 from .controls import autocovariance
 from .data import Parts, Scaler, load_table
 from .diffusion_ts import DiffusionTS, GuidedSampler
 from .filler import Filler
 from .filling import Sampler
+from .formats import read_table
 from .gaussian import Gaussian, fit_prior
-from .residual import ResidualModel, ResidualSampler
+from .metrics import Benchmark, summarize
+from .model import ResidualModel, ResidualSampler
 from .series import Series
-from .table import read_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,7 +37,6 @@ CALIBRATION_ROWS = 5000
 
 
 class SeriesRecipe(Recipe[SeriesConfig]):
-    config_class = SeriesConfig
     presets = Path(str(files("launcher_configs"))) / "timeseries"
     outputs = (".csv", ".tsv", ".txt", ".parquet", ".png")
 
@@ -58,11 +58,15 @@ class SeriesRecipe(Recipe[SeriesConfig]):
     def scaler(self) -> Scaler:
         return Scaler(*(np.array(self.facts[name]) for name in ("mean", "std", "lowest")))
 
-    def training_set(self) -> list[int]:
+    @cached_property
+    def starts(self) -> list[int]:
         return _window_starts(self.parts["train"], self.parts.window)
 
+    def training_set(self) -> list[int]:
+        return self.starts
+
     def describe(self, index: int) -> str:
-        return f"the window at row {self.training_set()[index]}"
+        return f"the window at row {self.starts[index]}"
 
     def fingerprint(self) -> dict[str, str]:
         return {"the table": self.parts.digest, "its parts": str(self.parts.rows), "the window": str(self.parts.window)}
@@ -105,7 +109,7 @@ class SeriesRecipe(Recipe[SeriesConfig]):
         if np.isnan(series.values[window:]).all():
             return {}
         if quick:
-            return {"windows": _FrozenWindows(series[min(window, len(series) - window) :], window, self._example)}
+            return {"windows": self._frozen_windows(series[min(window, len(series) - window) :])}
         return Benchmark(
             self.parts["train"], series[: window + self.config.data.eval_rows], window, self.config.sample
         ).sets()
@@ -113,8 +117,7 @@ class SeriesRecipe(Recipe[SeriesConfig]):
     def evaluate(self, model: Model, batch: Any, draws: Draws) -> Mapping[str, Mean]:
         if not isinstance(batch, list):
             return super().evaluate(model, batch, draws)
-        scores = [job(self.filler(model)) for job in batch]
-        return {name: sum((one[name] for one in scores), Mean(0, 0)) for name in scores[0]}
+        return summed(job(self.filler(model)) for job in batch)
 
     def summarize(self, means: dict[str, float]) -> dict[str, float]:
         return summarize(means)
@@ -156,19 +159,16 @@ class SeriesRecipe(Recipe[SeriesConfig]):
         rows = self.parts.rows[split]
         return self.parts.series[rows.start - self.parts.window : rows.stop]
 
+    def _frozen_windows(self, series: Series) -> Lazy[Any]:
+        """Training examples of held-out rows, the same at every evaluation."""
+        starts = _window_starts(series, self.parts.window)
+        count = min(QUICK_WINDOWS, 8 * len(starts))
 
-class _FrozenWindows:
-    """Training examples of held-out rows, the same at every evaluation."""
+        def make(index: int) -> Any:
+            start = starts[index * len(starts) // count]
+            return self._example(series[start : start + self.parts.window], np.random.default_rng(index))
 
-    def __init__(self, series: Series, window: int, make: Callable[[Series, Generator], Any]) -> None:
-        self.series, self.window, self.make, self.starts = series, window, make, _window_starts(series, window)
-
-    def __len__(self) -> int:
-        return min(QUICK_WINDOWS, 8 * len(self.starts))
-
-    def __getitem__(self, index: int) -> Any:
-        start = self.starts[index * len(self.starts) // len(self)]
-        return self.make(self.series[start : start + self.window], np.random.default_rng(index))
+        return Lazy(make, range(count))
 
 
 def _window_starts(series: Series, window: int) -> list[int]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from launcher import UserError, log, share
+from launcher import log, require_at_most, share
 from launcher.tables import MOST_CELLS, Sheet
 
 from . import filling
@@ -16,8 +16,8 @@ from .config import SampleConfig
 from .controls import read_controls, steer
 from .data import Scaler
 from .filler import Filler
+from .formats import Table
 from .series import Floats
-from .table import Table
 from .writing import Layout, write_generated
 
 SERIES_PER_JOB = 64
@@ -93,8 +93,7 @@ def generate(
 
 
 def _require_room(cells: int, keys: str) -> None:
-    if cells > MOST_CELLS:
-        raise UserError(f"That would be {cells:,} cells, and {MOST_CELLS:,} is the most. Lower {keys}.")
+    require_at_most(MOST_CELLS, cells, "cells", "The output", f"Lower {keys}.")
 
 
 def _time_axis(table: Table, rows: int) -> np.ndarray:

@@ -9,8 +9,8 @@ import numpy as np
 from launcher.tables import Line, Sheet, numerals
 from launcher.tables.numerals import Style
 
+from .formats import Table
 from .series import Floats
-from .table import Table
 
 
 class Layout:

@@ -18,7 +18,7 @@ MOST_TRAINING_CITIES = 1000
 
 @dataclass(kw_only=True)
 class SetConfig:
-    path: str | None = setting(None, "A file or a folder of instances. Unset, they are generated.")
+    path: Path | None = setting(None, "A file or a folder of instances. Unset, they are generated.")
     optimal: bool = setting(False, "Whether the tours in `path` are known to be optimal.")
     cities: int = setting(50, "The size of generated instances.", at_least=1, at_most=MOST_CITIES)
     distribution: Distribution = setting("uniform", "Where generated cities lie.")

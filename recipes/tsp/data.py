@@ -1,6 +1,5 @@
 """Training instances, generated or from the user's file, and the named evaluation sets."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from launcher import Draw, UserError
+from launcher import Draw, UserError, digest
 
 from .config import MOST_TRAINING_CITIES, Distribution, SetConfig, TourDataConfig
 from .distances import Floats, Tour
@@ -60,14 +59,9 @@ class Source:
 
     @cached_property
     def digest(self) -> str:
-        digest = hashlib.sha256()
         if isinstance(self.instances, Lines):
-            for _, line in self.instances.lines:
-                digest.update(line.encode())
-        else:
-            for instance in self.instances:
-                digest.update(instance.metric.values.tobytes() + np.array(instance.tour, dtype=float).tobytes())
-        return digest.hexdigest()
+            return digest(line for _, line in self.instances.lines)
+        return digest(part for instance in self.instances for part in (instance.metric.values, instance.tour))
 
     @cached_property
     def splits(self) -> dict[str, range]:
@@ -119,7 +113,7 @@ class Source:
 
 def _named_set(name: str, config: SetConfig, split: str) -> Set:
     if config.path:
-        instances = read_instances(Path(config.path))
+        instances = read_instances(config.path)
         return Set([instances[index] for index in range(len(instances))[: config.count]], config.optimal)
     # Not from the run's seed, so that runs can be compared.
     rng = np.random.default_rng([config.cities, *split.encode()])

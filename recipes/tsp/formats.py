@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from launcher import UserError, progress, read_text
+from launcher import UserError, log, progress, read_text
 
 from . import places, tsplib
 from .distances import Tour
 from .instance import Instance, parse_numbers, parse_tour, refuse_too_many
 
 MOST_BYTES = 8_000_000_000
+AS_A_TABLE = "Save a table of cities as .csv, with a header x,y."
 IN_FOLDERS = (".tsp", ".txt", *places.SUFFIXES)
 
 
@@ -23,11 +24,13 @@ class Lines(Sequence[Instance]):
         self.lines = [(number, line) for number, line in lines if line and not line.startswith("#")]
         if not self.lines:
             raise UserError(f"{path} is empty.")
-        self.sizes = [len(self[index]) for index in progress(range(len(self)), f"Reading {path.name}")]
+        try:
+            self.sizes = [len(self[index]) for index in progress(range(len(self)), f"Reading {path.name}")]
+        except UserError as error:
+            may_be_table = len(self) > 1 and len(self.lines[-1][1].split()) < 5
+            raise UserError(f"{error} {AS_A_TABLE}" if may_be_table else str(error)) from None
         if len(self) > 1 and set(self.sizes) == {1} and self[0].tour is None:
-            raise UserError(
-                f"{path} has one city a line, and a line is a whole instance. Save a table as .csv, with a header x,y."
-            )
+            raise UserError(f"{path} has one city a line, and a line is a whole instance. {AS_A_TABLE}")
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -62,7 +65,10 @@ def read_instances(path: Path) -> Sequence[Instance]:
     if not tsplib.is_tsplib(text):
         return Lines(path, text)
     instance, labels = tsplib.read_problem(path, text), path.with_suffix(".opt.tour")
-    instance.tour = tsplib.read_tour(labels, len(instance)) if labels.is_file() else None
+    try:
+        instance.tour = tsplib.read_tour(labels, len(instance)) if labels.is_file() else None
+    except UserError as error:  # the user did not ask for that file
+        log.warning(f"{error} It is ignored.")
     return [instance]
 
 

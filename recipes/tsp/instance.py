@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from launcher import UserError
+from launcher import UserError, require_at_most
 
 from .distances import EXPLICIT, GEO, GLOBE, PLANE, Floats, Metric, Tour, tabulate, tour_length
 
@@ -54,8 +54,7 @@ class Instance:
 
 
 def refuse_too_many(cities: int, place: str, most: int = MOST_CITIES) -> None:
-    if cities > most:
-        raise UserError(f"{place} has {cities:,} cities, and the limit is {most:,}. Split it into regions.")
+    require_at_most(most, cities, "cities", place, "Split it into regions.")
 
 
 def unit_square(points: Floats) -> Floats:

@@ -32,7 +32,6 @@ class Example(NamedTuple):
 
 
 class TourRecipe(Recipe[TourConfig]):
-    config_class = TourConfig
     presets = Path(str(files("launcher_configs"))) / "tsp"
     outputs = (".png", ".tour", ".csv", ".txt")
     state_is_exported = False

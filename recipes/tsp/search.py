@@ -45,9 +45,11 @@ def construct(
         elif uniforms is None:
             last = policy.scores(first, last, visited).argmax(-1)
         else:
-            cumulative = (policy.scores(first, last, visited) / temperature).softmax(-1).cumsum(-1)
+            chances = (policy.scores(first, last, visited) / temperature).softmax(-1)
+            # In whole numbers, because torch has no deterministic running sum of floats on a GPU.
+            cumulative = (chances * 2**30).int().cumsum(-1, dtype=torch.int32)
             # The last factor keeps rounding from passing the last open city.
-            threshold = uniforms[..., step, None] * cumulative[..., -1:] * (1 - 1e-6)
+            threshold = (uniforms[..., step, None] * cumulative[..., -1:] * (1 - 1e-6)).int()
             last = torch.searchsorted(cumulative, threshold, right=True)[..., 0].clamp(max=policy.cities - 1)
         first, tours[..., step] = first if step else last, last
         visited.scatter_(2, last[..., None], True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from launcher import UserError, read_text
+from launcher import UserError, log, read_text
 
 from . import distances
 from .distances import Floats, Metric, Tour
@@ -64,6 +64,8 @@ def read_problem(path: Path, text: str) -> Instance:
         display = _coordinates(document, shown[0], count) if shown else None
         return Instance(name, Metric(distances.EXPLICIT, _matrix(document, count)), display=display)
     values = _coordinates(document, "NODE_COORD_SECTION", count)
+    if rule == "GEO" and (np.abs(values) > [90, 360]).any():
+        log.warning(f"{path} is GEO, which is latitude and then longitude, and has a city that is off the globe.")
     return Instance(name, Metric(RULES[rule], distances.tsplib_radians(values) if rule == "GEO" else values))
 
 

@@ -1,5 +1,6 @@
 """What can be shown of the GPU path without one."""
 
+from dataclasses import make_dataclass
 from functools import partial
 
 import pytest
@@ -11,6 +12,7 @@ from torch.utils.data import TensorDataset, default_collate
 import launcher
 from launcher import Draws, Mean, Recipe, processes, training
 from launcher.batches import Batches
+from launcher.devices import to_device
 from launcher.lookup import installed
 from launcher.trainer import Trainer
 
@@ -71,6 +73,16 @@ def test_the_deterministic_mode_holds_for_its_run_alone(cli):
     launcher.train(TOY, run_dir="plain")
     assert not torch.are_deterministic_algorithms_enabled()
     assert_same_bits("plain", "strict")
+
+
+def test_a_batch_moves_by_its_own_rules_and_what_holds_no_tensor_is_not_copied():
+    plain = make_dataclass("Plain", ["values"])
+    kept, packed = plain((1, "a")), torch.nn.utils.rnn.pack_sequence([torch.ones(2)])
+    moved = to_device({"kept": kept, "packed": packed, "held": [plain(torch.ones(1))]}, torch.device("meta"))
+    assert moved["kept"] is kept
+    assert (moved["packed"].data.is_meta, moved["packed"].batch_sizes.is_cpu, moved["held"][0].values.is_meta) == (
+        True,
+    ) * 3
 
 
 def test_plain_tensors_are_batched_as_their_rows_would_be():

@@ -81,6 +81,11 @@ def test_a_plain_scripts_random_data_and_split_repeat_and_do_not_overlap(cli, mi
         ("    outputs =", "    def state_dict(self): return {'n': 3}\n    outputs =", "dict of tensors"),
         ("    outputs =", "    def measure(self): return {'n': torch.ones(2)}\n    outputs =", "JSON"),
         ("def loss(", "def los(", "must define loss"),
+        ("(model(x + noise) - y) ** 2", "nn.functional.mse_loss(model(x), y)", 'reduction="none"'),
+        (", split: str, quick: bool", "", r"must take \(self, split, quick\)"),
+        ("nn.Linear(2, ", "nn.LazyLinear(", "0.weight has no shape yet"),
+        ("@dataclass(kw_only=True)", "", "Put @dataclass.* above the class MineConfig"),
+        ("MineConfig(Config)", "MineConfig", "must extend launcher.Config"),
     ],
 )
 def test_a_wrong_return_value_is_explained(mine, old, new, told):
@@ -158,3 +163,60 @@ def test_every_public_name_exists_and_is_in_the_manual():
     for name in launcher.__all__:
         assert getattr(launcher, name) is not None
         assert any(spelling in manual for spelling in (f"`{name}`", f"`{name}(", f"launcher.{name}(")), name
+
+
+def with_keys(mine, *lines):
+    change(mine, "class MineConfig(Config):", "\n    ".join(["class MineConfig(Config):", *lines]))
+
+
+def test_paths_and_tuples_in_a_config_are_stored_and_hold_from_anywhere(cli, mine, monkeypatch):
+    with_keys(
+        mine, "notes: Path = Path('a b.txt')", "shape: tuple[int, float] = (1, 2.5)", "sizes: tuple[int, ...] = ()"
+    )
+    cli(*MINE, "run", "train.steps=2", "train.stop_at=1", "sizes=[3,1e1]")
+    assert "[int, float]" in cli("config", "--recipe", mine, "shape").out
+    assert "takes 2 values" in cli(*MINE, "other", "shape=[1]", status=2).err
+    here = Path.cwd()
+    monkeypatch.chdir("run")
+    cli("resume", ".", "shape=[2,3]")
+    config = launcher.load(".").recipe.config
+    assert (config.notes, config.shape, config.sizes) == (here / "a b.txt", (2, 3.0), (3, 10))
+    assert json.loads(cli("runs", ".", "--json").out)[0]["state"] == "done"
+
+
+@pytest.mark.parametrize("line", ["x: list = None", "x: int | str = 1", "x: float = None", "x: float = float('inf')"])
+def test_a_key_that_could_not_be_read_back_is_refused_at_once(cli, mine, line):
+    with_keys(mine, line)
+    assert "MineConfig.x" in cli(*MINE, "run", status=2).err
+    assert not Path("run").exists()
+
+
+def test_an_accuracy_is_not_minimised_in_silence(cli, mine):
+    change(mine, "    outputs =", "    def evaluate(self, *_): return {'accuracy': Mean(1, 2)}\n    outputs =")
+    assert "eval.mode=max" in cli(*MINE, "low", "train.steps=1").err
+    result = cli(*MINE, "high", "train.steps=1", "eval.mode=max")
+    assert (result.err, "by max val/waves/accuracy" in result.out) == ("", True)
+
+
+def test_each_recipe_gets_the_modules_beside_it_and_an_export_keeps_its_own(cli, mine):
+    change(mine, "import torch\n", "import torch\nfrom parts.sizes import WIDTH\n")
+    for width in (3, 5):
+        Path(f"{width}/parts").mkdir(parents=True)
+        Path(f"{width}/parts/sizes.py").write_text(f"WIDTH = {width}")
+        Path(f"{width}/mine.py").write_text(mine.read_text().replace("self.config.width", "WIDTH"))
+        run = launcher.train(f"{width}/mine.py", {"train.steps": 1, "log.curves": False})
+        assert len(tensors(run)["0.bias"]) == width
+    cli("export", run, "--output", "model")
+    Path("5/parts/sizes.py").write_text("WIDTH = 100")
+    assert launcher.load("model").model[0].out_features == 5
+    assert "is an export" in cli("compare", run, "model", status=2).err
+
+
+def test_a_sweep_goes_on_from_anywhere_unless_its_config_file_changed(cli, mine, monkeypatch):
+    Path("my.yaml").write_text("train: {steps: 2}\nlog: {curves: false}")
+    cli("sweep", "--recipe", mine, "--config", "my.yaml", "--run-dir", "grid", "width=2,3", "train.stop_at=1")
+    monkeypatch.chdir("grid")
+    cli("sweep", "--run-dir", ".", "train.threads=1")
+    assert saved_steps("001")[-1] == saved_steps("002")[-1] == 2
+    Path("../my.yaml").write_text("train: {steps: 3}")
+    assert "my.yaml has changed" in cli("sweep", "--run-dir", ".", status=2).err

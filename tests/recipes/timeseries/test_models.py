@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 from launcher_recipes.timeseries import filling, realism
-from launcher_recipes.timeseries.benchmark import GaussianSampler, crps
 from launcher_recipes.timeseries.config import ModelConfig, SampleConfig
 from launcher_recipes.timeseries.controls import Control, autocovariance, steer
 from launcher_recipes.timeseries.diffusion_ts import DATA_SCALE, DiffusionTS, GuidedSampler, strongest_waves
 from launcher_recipes.timeseries.gaussian import Gaussian, column_groups, fit_baseline, fit_prior
 from launcher_recipes.timeseries.masks import pattern_mask
-from launcher_recipes.timeseries.residual import ResidualModel, ResidualSampler
+from launcher_recipes.timeseries.metrics import GaussianSampler, crps
+from launcher_recipes.timeseries.model import ResidualModel, ResidualSampler
 from launcher_recipes.timeseries.series import Series, calendar_of
 
 WINDOW = 8

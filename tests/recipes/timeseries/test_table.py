@@ -13,7 +13,7 @@ from pyarrow import parquet
 
 from launcher import UserError
 from launcher_recipes.timeseries.config import SeriesDataConfig
-from launcher_recipes.timeseries.table import read_table
+from launcher_recipes.timeseries.formats import read_table
 from launcher_recipes.timeseries.writing import Layout
 
 NAN = np.nan

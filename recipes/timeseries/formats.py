@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from launcher import UserError
+from launcher import UserError, require_at_most
 from launcher.tables import MOST_CELLS, Sheet, read_sheet
 from launcher.tables.numerals import Style
 
@@ -60,8 +60,7 @@ def read_table(path: Path, config: SeriesDataConfig, trained: Mapping[str, Any] 
 
 def to_table(sheet: Sheet, config: SeriesDataConfig, trained: Mapping[str, Any] | None = None) -> Table:
     names = unique_names(sheet.header)
-    if len(names) * len(sheet.rows) > MOST_CELLS:
-        raise UserError(f"{sheet.name} has more than {MOST_CELLS:,} cells. Cut it into parts.")
+    require_at_most(MOST_CELLS, len(names) * len(sheet.rows), "cells", sheet.name, "Cut it into parts.")
     filled = [row for row, cells in enumerate(sheet.rows) if any(cell.strip() for cell in cells)]
     if not filled:
         raise UserError(f"{sheet.name} has no rows under its header.")

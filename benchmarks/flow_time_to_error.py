@@ -1,0 +1,51 @@
+"""How soon `default` reaches the rollout error that the reference's features and Adam have after 40 minutes.
+
+Times are CPU time on one thread, without the data's generation. Each run has a whole schedule for its own length.
+"""
+
+import argparse
+import tempfile
+import time
+
+import launcher
+from launcher.console import columns, quiet
+
+COMMON = {"eval.every": 0, "checkpoint.every": 0, "log.curves": False, "train.threads": 1, "train.device": "cpu"}
+REFERENCE = {
+    "data.noise": 0.01,
+    "train": {"batch_size": 1, "workers": 0},
+    "optimizer.lr": 1e-3,
+    "schedule": {"name": "cosine", "warmup": 100},
+}
+
+
+def train(preset, settings, steps, folder):
+    started = time.process_time()
+    run = launcher.train("meshgraphnet", COMMON | settings | {"train.steps": steps}, config=preset, run_dir=folder)
+    return run, time.process_time() - started
+
+
+def measure(name, preset, settings, steps):
+    with tempfile.TemporaryDirectory() as folder:
+        run, seconds = train(preset, settings, steps, folder)
+        metrics = launcher.load(run).evaluate("test")
+    ratios = {key: metrics[f"test/flow/{key}"] for key in ("ratio_50", "ratio_all")}
+    print(columns([row := {"method": name, "steps": steps, "CPU seconds": seconds, **ratios}]), flush=True)
+    return row
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=40)
+    parser.add_argument("--blocks", type=int, default=8)
+    parser.add_argument("--width", type=int, default=48)
+    arguments = parser.parse_args()
+    reference = REFERENCE | {"model": {"blocks": arguments.blocks, "width": arguments.width}}
+    with quiet(), tempfile.TemporaryDirectory() as scratch:
+        _, short, long = (train("paper", reference, n, f"{scratch}/{n}")[1] for n in (1, 10, 310))
+        goal = measure("reference", "paper", reference, round(60 * arguments.minutes * 300 / (long - short)))
+        for steps in (1000, 2000, 4000, 8000, 15000):
+            ours = measure("default", "default", {}, steps)
+            if not any(ours[key] > goal[key] for key in ("ratio_50", "ratio_all")):
+                print(f"{goal['CPU seconds'] / ours['CPU seconds']:.1f} times sooner")
+                break

@@ -1,0 +1,72 @@
+"""Fills the test part of a table, by a run of ours and by PyPOTS' CSDI trained on the same rows.
+
+    python benchmarks/imputation_csdi.py RUN --peers .peers
+
+A tenth of the cells are hidden, as in `launcher eval`. Times are CPU time on one thread.
+"""
+
+import argparse
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+# The published sizes for CSDI (Tashiro et al., 2021).
+SIZES = {"n_layers": 4, "n_heads": 8, "n_channels": 64, "d_time_embedding": 128, "d_feature_embedding": 16}
+
+
+def report(name, seconds, filled, truth, hidden):
+    print(f"{name}: {seconds:.2f} s, MAE {np.abs(filled - truth)[hidden].mean():.3f}", flush=True)
+
+
+def ours(run, data):
+    import launcher
+    from launcher_recipes.timeseries.trials import gap_trial
+
+    trained = launcher.load(run, {"train.device": "cpu", "train.threads": 1})
+    parts, filler = trained.recipe.parts, trained.recipe.filler(trained.model)
+    rows, window = parts.rows["test"], parts.window
+    series = parts.series[rows.start - window : rows.stop - len(rows) % window]
+    hidden = gap_trial(series, window, "point10").hidden
+    started = time.process_time()
+    filled = filler.estimate(series.hiding(hidden), np.random.default_rng(0)).centre
+    report("ours", time.process_time() - started, filled, series.values, hidden)
+    truth, hidden = (array[window:].reshape(-1, window, array.shape[1]) for array in (series.values, hidden))
+    np.savez(data, train=parts["train"].values, truth=truth, hidden=hidden)
+
+
+def csdi(data, minutes, draws):
+    from pypots.imputation import CSDI
+
+    train, truth, hidden = np.load(data).values()
+    windows = np.lib.stride_tricks.sliding_window_view(train, truth.shape[1], 0).transpose(0, 2, 1)
+    model = CSDI(*truth.shape[1:], **SIZES, d_diffusion_embedding=128, batch_size=16, epochs=1, device="cpu")
+    rng, started, seen = np.random.default_rng(0), time.process_time(), 0
+    while time.process_time() - started < 60 * minutes:
+        model.fit({"X": rng.choice(windows, 512)})
+        seen += 512
+    print(f"CSDI trained for {time.process_time() - started:.0f} s, on {seen:,} windows")
+    started, drawn = time.process_time(), []
+    for count in range(1, draws + 1):
+        drawn.append(model.predict({"X": np.where(hidden, np.nan, truth)})["imputation"][:, 0])
+        report(f"CSDI, median of {count}", time.process_time() - started, np.median(drawn, 0), truth, hidden)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("--peers", type=Path, default=Path(".peers"), help="The peers' environment.")
+    parser.add_argument("--minutes", type=float, default=8, help="Of CSDI's training.")
+    parser.add_argument("--draws", type=int, default=3)
+    arguments = parser.parse_args()
+    if arguments.run.suffix == ".npz":  # this file again, among the peers
+        csdi(arguments.run, arguments.minutes, arguments.draws)
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            ours(arguments.run, data := f"{scratch}/data.npz")
+            options = [f"--minutes={arguments.minutes}", f"--draws={arguments.draws}"]
+            command = [arguments.peers / "bin" / "python", __file__, data, *options]
+            subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True)
