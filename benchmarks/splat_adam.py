@@ -64,7 +64,7 @@ def main():
             scores.append(metrics.quality(task, fit.gaussians, background=0)["psnr"])
         return np.mean(scores)
 
-    rates = adam.tuned(captures[0], arguments.horizon).rates
+    rates = adam.tuned(tasks[0], arguments.horizon).rates
     print(f"start: {score(rates):.2f} dB with Rates{tuple(rates)}", flush=True)
     search(score, rates, arguments.factors)
     print(f"{score.cache_info().currsize} settings were tried")

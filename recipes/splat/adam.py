@@ -6,9 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .capture import Capture
 from .evidence import Evidence
-from .fitting import Fit, Memory, Start
+from .fitting import Fit, Memory, Start, Task
 from .gaussians import COLOUR, MEAN, OPACITY, ROTATION, SCALE, bounded, pixel_sizes
 
 EPSILON = 1e-12
@@ -46,8 +45,10 @@ TUNED = {
 }
 
 
-def tuned(capture: Capture, horizon: int) -> "Adam":
-    table = TUNED["procedural" if not capture.folder else "photos" if len(capture.points) else "photos without points"]
+def tuned(task: Task, horizon: int) -> "Adam":
+    start = task.config.initializer.name
+    has_points = start == "ply" or (start == "points" and len(task.capture.points))
+    table = TUNED["procedural" if not task.capture.folder else "photos" if has_points else "photos without points"]
     horizon = max(horizon, 1)
     return Adam(table[min(table, key=lambda steps: abs(math.log(steps / horizon)))], horizon)
 

@@ -4,6 +4,7 @@ pycolmap is not used: importing it takes over SIGTERM, by which a run is asked t
 """
 
 import mmap
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -164,12 +165,13 @@ def _text_cameras(path: Path) -> Iterator[tuple[int, Lens]]:
 
 def _text_shots(path: Path) -> Iterator[Shot]:
     for where, line in _lines(path):
-        # A photo's second line lists triples that end in an id. It may be empty, and editors drop empty lines.
+        # A photo's second line lists triples of numbers. It may be empty, and editors drop empty lines.
         words = line.split()
-        if len(words) % 3 == 0 and words[-1].lstrip("-").isdigit():
+        is_numbers = all(re.fullmatch(r"[-+.\deE]+", word) for word in (*words[9:10], words[-1]))
+        if is_numbers and len(words) % 3 == 0:
             continue
         try:
-            _, qw, qx, qy, qz, tx, ty, tz, camera, name = line.split(maxsplit=9)
+            _, qw, qx, qy, qz, tx, ty, tz, camera, name = words if is_numbers else line.split(maxsplit=9)
             yield Shot(name, int(camera), tuple(map(float, (qw, qx, qy, qz, tx, ty, tz))))
         except ValueError:
             raise _broken(where, "IMAGE_ID QW QX QY QZ TX TY TZ CAMERA_ID NAME, or triples X Y POINT3D_ID") from None

@@ -29,6 +29,7 @@ class Library:
         found = formats.find_captures(Path(str(self.config.path)))
         if self.config.index:
             index.require_any(self.index, list(found), self.config.index)
+            index.tell_unnamed(self.index, list(found))
         return {name: path for name, path in found.items() if self.index.get(name, ()) is not None}
 
     def names(self, split: str) -> list[str]:

@@ -18,6 +18,7 @@ PLACES = (
     *("dense/sparse", "dense/sparse/*", "dense/*/sparse", "undistorted/sparse", "undistorted/sparse/*"),
     "distorted/sparse/*",
 )
+WORKSPACE_FOLDERS = {place.split("/")[0] for place in PLACES}
 DEEPEST_CAPTURE = 3  # folders below the one that is given
 WHAT_A_CAPTURE_IS = "a COLMAP model (sparse/0/cameras.bin or .txt) or a transforms.json"
 
@@ -31,7 +32,7 @@ def find_captures(path: Path) -> dict[str, Path]:
             hint = " To start from it, set model.initializer.name=ply and .ply." if path.suffix == ".ply" else ""
             raise UserError(f"{path} is not a capture. Give a folder with photos and {WHAT_A_CAPTURE_IS}.{hint}")
         path = path.parent
-    if path.is_file() or _readers(path):
+    if path.is_file() or _is_capture(path):
         return {Path(os.path.abspath(path.parent if path.is_file() else path)).name: path}  # noqa: PTH100  # keeps links
     if found := {folder.relative_to(path).as_posix(): folder for folder in _below(path, DEEPEST_CAPTURE)}:
         return found
@@ -83,12 +84,21 @@ def _points(path: Path | None) -> tuple[np.ndarray, np.ndarray]:
 
 def _below(folder: Path, depth: int) -> Iterator[Path]:
     for child in sorted(folder.glob("[!._]*/"), key=lambda path: natural(path.name)):
-        if _readers(child):
+        if _is_capture(child):
             yield child
         elif inside := list(_below(child, depth - 1) if depth > 1 else ()):
             yield from inside
         elif photo_folders(child):
             tell_once(f"Left out {child}, which has photos but no cameras.", is_warning=True)
+
+
+def _is_capture(folder: Path) -> bool:
+    """A folder of captures is none, even if one of them has a name such as `colmap`."""
+    if not _readers(folder):
+        return False
+    inside = [] if photo_folders(folder) else [child for child in folder.glob("*/") if _readers(child)]
+    namesakes = [child for child in inside if child.name in WORKSPACE_FOLDERS]
+    return namesakes == inside or not any(map(photo_folders, namesakes))
 
 
 def _readers(path: Path) -> list[Callable[[], Model]]:
@@ -113,10 +123,10 @@ def _readers(path: Path) -> list[Callable[[], Model]]:
 def _photo_places(model: Path, root: Path, may_leave_root: bool) -> list[Path]:
     """The nearest photos come first, since an undistorted model lies beside its own."""
     model, root = model.absolute(), root.absolute()
-    if root / "distorted" in model.parents:  # 3DGS keeps the originals apart
-        return [root / "input"]
     levels = [level for level in (model, *model.parents[:3]) if may_leave_root or level.is_relative_to(root)]
     for level in levels:
         if folders := photo_folders(level):
             return [*folders, level]
+        if level.name == "distorted":  # 3DGS keeps the originals apart, and `images` beside them is undistorted
+            return [level.parent / "input", level / "input", level]
     return [folder for level in levels for folder in (level, level / "input")]

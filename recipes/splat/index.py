@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from launcher import UserError, nearest, read_text
+from launcher import UserError, nearest, read_text, some, tell_once
 
 from .capture import Capture
 
@@ -30,8 +30,14 @@ def require_any(index: Index, names: list[str], path: str) -> None:
     if not any(index.get(name) for name in names):
         hint = nearest(next(iter(index), ""), names[:100])
         raise UserError(
-            f"data.index: {path} gives views for no capture of data.path. Its keys are folders' names. {hint}"
+            f"data.index: {path} gives views for no capture of data.path. Use folders' names as its keys, or set "
+            f"data.index=null. {hint}"
         )
+
+
+def tell_unnamed(index: Index, names: list[str]) -> None:
+    if unnamed := [name for name in names if name not in index]:
+        tell_once(f"data.index does not name {some(unnamed)}, whose views are chosen as without it.", is_warning=True)
 
 
 def apply(index: Index, capture: Capture) -> Capture:

@@ -11,7 +11,7 @@ from launcher import UserError, tell_once
 
 from . import ply, sweep
 from .capture import Capture
-from .config import ModelConfig
+from .config import MOST_GAUSSIANS, ModelConfig
 from .gaussians import COLOUR, MEAN, SCALE, bounded, columns, from_points
 from .harmonics import C0
 
@@ -51,7 +51,7 @@ def initialize(
     if own.count:
         missing = own.count - len(kept)
     elif len(kept):
-        missing = 0 if given is not None else by_density(capture, fill, most)
+        missing = 0 if given is not None else by_density(capture, fill, min(most, MOST_GAUSSIANS - len(kept)))
     else:
         missing = max(1, by_density(capture, max(own.density, fill), most))
 

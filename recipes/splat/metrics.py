@@ -36,11 +36,11 @@ def quality(task: Task, gaussians: Tensor, background: float) -> dict[str, float
 
 def score(model: Splatter, task: Task, start: Start, horizons: Sequence[int], background: float) -> dict[str, float]:
     """The learned optimizer runs once. Adam runs afresh for each horizon, with that horizon's rates."""
-    warm_up = adam.tuned(task.capture, 1)  # so that no compilation is timed
+    warm_up = adam.tuned(task, 1)  # so that no compilation is timed
     task.run(warm_up, task.begin(warm_up, start), 1)
     adams: dict[str, float] = {}
     for horizon in horizons:
-        adams |= dict(_along(task, adam.tuned(task.capture, horizon), start, [horizon], background))
+        adams |= dict(_along(task, adam.tuned(task, horizon), start, [horizon], background))
     is_adam = model.config.optimizer.name == "adam"
     own = adams if is_adam else dict(_along(task, model.scene_optimizer(task, 0), start, horizons, background))
     return own | {f"adam_{name}": value for name, value in adams.items()}

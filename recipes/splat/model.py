@@ -47,4 +47,4 @@ class Splatter(nn.Module):
     def scene_optimizer(self, task: Task, horizon: int) -> SceneOptimizer | None:
         """Only Adam is told how many steps it has."""
         name = self.config.optimizer.name
-        return self.optimizer if name == "learned" else adam.tuned(task.capture, horizon) if name == "adam" else None
+        return self.optimizer if name == "learned" else adam.tuned(task, horizon) if name == "adam" else None

@@ -59,6 +59,8 @@ class SplatRecipe(Recipe[SplatConfig]):
                 "Nothing would be trained: set model.optimizer.name=learned or model.initializer.name=network. To fit "
                 "with Adam alone, take any run, even `--config tiny`, and give `sample` model.optimizer.name=adam."
             )
+        if self.config.data.index:
+            log.warning("The targets of data.index are trained on, so they are not held out in this run's scores.")
         return {"parts": parts}
 
     def example(self, item: int, draw: Draw) -> tuple[int, Capture]:

@@ -20,9 +20,15 @@ def read_input(source: Path, config: SplatConfig) -> Capture:
         raise UserError(f"--input {source} holds {len(found)} captures: {some(list(found))}. Give one of them.")
     [(name, path)] = found.items()
     capture = photos.develop(name, formats.read(path), config.data, "test", config.data.max_size)
+    if not config.data.index:
+        return capture
     # The index may have been that of the training data, which need not be here.
-    has_index = config.data.index and Path(config.data.index).is_file()
-    return index.apply(index.read(Path(str(config.data.index))), capture) if has_index else capture
+    if not Path(config.data.index).is_file():
+        log.warning(f"data.index: {config.data.index} is not here, so the views are chosen as without it.")
+        return capture
+    entries = index.read(Path(config.data.index))
+    index.tell_unnamed(entries, [name])
+    return index.apply(entries, capture)
 
 
 def held_out(library: Library, config: SplatConfig) -> Capture:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -15,6 +16,7 @@ from .lenses import Lens
 
 SPLITS = ("train", "val", "test")
 TERMS = ("k1", "k2", "k3", "k4", "p1", "p2")
+FULL_OPENCV_TERMS = {"k1": "k1", "k2": "k2", "k3": "k3", "p1": "p1", "p2": "p2", "d1": "k4", "d2": "k5", "d3": "k6"}
 FOCAL_KEYS = {"fl_x", "fl_y", "camera_angle_x", "camera_angle_y"}
 FROM_OPENGL = np.array([1, -1, -1])  # whose y points up and z back
 
@@ -118,14 +120,17 @@ def _lens(entry: Entry, photo: Path, where: str) -> Lens:
     width, height = (number("w"), number("h")) if has_size else photos.size_of(photo)
     fx, fy = focal("x", width), focal("y", height)
     values = {"fx": fx or fy, "fy": fy or fx, "cx": number("cx", width / 2), "cy": number("cy", height / 2)}
-    if not has_size and (values["cx"] > 0.9 * width or values["cy"] > 0.9 * height):
-        raise UserError(f'{where}: "cx" and "cy" are for a larger photo than {photo}. Give that size as "w" and "h".')
+    is_smaller = re.fullmatch(r"images?_\d+", photo.parent.name.lower()) and photo.parent.name not in entry["file_path"]
+    is_off_centre = values["cx"] > 0.9 * width or values["cy"] > 0.9 * height
+    if not has_size and (is_off_centre or (is_smaller and entry.keys() & {"fl_x", "fl_y"})):
+        raise UserError(f'{where}: The camera is for a larger photo than {photo}. Give that size as "w" and "h".')
     if isinstance(entry.get("distortion_params"), list):
         entry = entry | dict(zip(TERMS, entry["distortion_params"], strict=False))
     model = "OPENCV_FISHEYE" if entry.get("is_fisheye") is True else str(entry.get("camera_model", "OPENCV")).upper()
-    if "FISHEYE" not in model and lenses.parameters_of(model, where):
-        model = "OPENCV"
-    return lenses.make(model, width, height, values | {term: number(term) for term in TERMS}, where)
+    keys = FULL_OPENCV_TERMS if model == "FULL_OPENCV" else {term: term for term in TERMS}
+    if set(lenses.parameters_of(model, where)) - {"f", *values, *keys}:
+        raise UserError(f"{where}: The terms of a {model} camera have no keys in this format. Give its COLMAP model.")
+    return lenses.make(model, width, height, values | {term: number(key) for term, key in keys.items()}, where)
 
 
 def _points_file(content: Entry, path: Path) -> Path | None:

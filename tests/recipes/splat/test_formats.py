@@ -45,11 +45,8 @@ ALIGNED = 0.006
 
 
 def test_half_a_pixel_would_show():
-    assert (
-        misfit(load(write_colmap("a")))
-        < ALIGNED
-        < misfit(load(write_colmap("b", centre=(0, 0, 0), camera="SIMPLE_PINHOLE 40 30 45 20.5 15")))
-    )
+    right, shifted = write_colmap("a"), write_colmap("b", camera="SIMPLE_PINHOLE 40 30 45 20.5 15")
+    assert misfit(load(right)) < ALIGNED < misfit(load(shifted))
 
 
 @pytest.mark.parametrize("binary", [False, True])
@@ -109,6 +106,46 @@ def test_the_model_with_the_most_photos_present_is_taken(capsys):
     write_colmap("a", 5, place="sparse/1")
     assert len(load(root).cameras) == 5
     assert "Using a/sparse/1, which has 5 photos" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("given", ["a", "a/distorted/sparse", "a/distorted/sparse/0"])
+def test_a_distorted_model_is_not_given_the_undistorted_photos(given):
+    write_colmap("a", 3)
+    write_colmap("a", place="distorted/sparse/0", photos="input", camera="SIMPLE_RADIAL 40 30 45 20 15 1.5", k=1.5)
+    assert len((capture := load(given)).cameras) == 5 and misfit(capture) < ALIGNED
+
+
+def test_a_capture_named_like_a_models_place_does_not_hide_the_others():
+    write_colmap("data/colmap"), write_transforms("data/blender")
+    assert list(formats.find_captures(Path("data"))) == ["blender", "colmap"]
+    write_colmap("a", place="undistorted/sparse", photos="undistorted/images")
+    write_colmap("a", place="distorted/sparse/0", photos="input")
+    assert list(formats.find_captures(Path("a"))) == ["a"]
+
+
+def test_known_poses_without_points():
+    Path(write_colmap("a"), "sparse/0/points3D.txt").write_text("")
+    assert not len((capture := load("a")).points) and misfit(capture) < ALIGNED
+
+
+def test_observations_written_as_floats_are_no_poses():
+    replace_in(write_colmap("a") / "sparse/0/images.txt", "1.5 2.5 -1", "1.5 2.5 -1.0 " * 4)
+    assert len(load("a").cameras) == 5
+
+
+def test_full_opencv_in_transforms_divides_by_its_last_three_terms():
+    root = write_transforms("a", fl_x=45, camera_model="FULL_OPENCV", k1=0.1, k4=0.2, k5=0.3, k6=0.4)
+    [[x, _]] = formats.read(root).frames[0].lens.pixels(np.array([[0.5, 0]]))
+    assert x == pytest.approx(20 + 45 * 0.5 * (1 + 0.1 / 4) / (1 + 0.2 / 4 + 0.3 / 16 + 0.4 / 64))
+
+
+def test_a_focal_length_in_pixels_needs_its_size_if_only_smaller_photos_are_there():
+    root = write_transforms("a", fl_x=4 * FOCAL)
+    (root / "images").rename(root / "images_4")
+    with pytest.raises(UserError, match='"w" and "h"'):
+        load(root)
+    edit_json("a/transforms.json", lambda content: content.update(w=160, h=120))
+    assert misfit(load(root)) < ALIGNED
 
 
 def test_text_as_editors_save_it():
@@ -180,6 +217,7 @@ def replace_in(path, old, new):
         (lambda: replace_in("a/sparse/0/cameras.txt", "45.0", "45,0"), "line 2 is broken"),
         (lambda: replace_in("a/sparse/0/cameras.txt", "45.0", "nan"), "finite"),
         (lambda: replace_in("a/sparse/0/cameras.txt", "40 30", "30 40"), "is 40 × 30, and its camera 30 × 40"),
+        (lambda: replace_in("a/sparse/0/images.txt", "2.5 -1", "2.5 -1" + " 3 4 1" * 3 + " 7"), "line 2 is broken"),
         (lambda: Path("a/images/photo 3.png").write_text("no photo"), "photo 3.png cannot be read"),
         (lambda: write_colmap("b"), "holds 2 captures"),
     ],
@@ -197,6 +235,8 @@ def test_a_broken_capture_is_refused_by_cause(damage, told):
         (lambda c: c.pop("camera_angle_x"), "no focal length"),
         (lambda c: c.update(camera_angle_x=50), "in radians"),
         (lambda c: c.update(camera_model="EQUIRECTANGULAR"), "Panoramas"),
+        (lambda c: c.update(camera_model="FISHEYE624"), "FISHEYE624 is unknown"),
+        (lambda c: c.update(camera_model="FOV", omega=0.9), "FOV .* COLMAP model"),
         (lambda c: c.update(k1=-1e4), "cannot be undone"),
         (lambda c: c.update(frames=[]), "lists no cameras"),
         (lambda c: c["frames"][1].update(transform_matrix=[[1, 2]]), "r_1.png.*4 × 4"),
@@ -255,6 +295,7 @@ open("truth.json", "w").write(json.dumps(truth))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not find_spec("pycolmap"), reason="pycolmap is not installed")
 def test_lenses_and_models_match_pycolmaps(monkeypatch):
     Path("binary").mkdir(), Path("text").mkdir()

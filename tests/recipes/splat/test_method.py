@@ -21,6 +21,7 @@ from launcher_recipes.splat.config import (
 from launcher_recipes.splat.evidence import Evidence
 from launcher_recipes.splat.fitting import Fit, Start, Task
 from launcher_recipes.splat.gaussians import MEAN, OPACITY, SCALE
+from launcher_recipes.splat.model import Splatter, trained_parts
 from launcher_recipes.splat.replay import Buffer, Episode
 
 SMALL = EmbeddedConfig(size=[20, 20], views=[12, 12], points=[60, 60])
@@ -57,6 +58,30 @@ def test_counts_filling_and_black_points(ball):
     assert len(start(replace(ball, points=ball.points * np.r_[1e300, [1] * 79][:, None]))) == 79
     blackened = replace(ball, colours=ball.colours * (np.arange(80) >= 7)[:, None])
     assert [len(start(blackened, drop_black=drop)) for drop in (False, True)] == [80, 73]
+
+
+def test_filling_keeps_to_the_limit_on_gaussians(ball, monkeypatch):
+    monkeypatch.setattr(initializers, "MOST_GAUSSIANS", 100)
+    assert len(start(ball, fill=9)) == 100
+
+
+def test_adams_rates_suit_the_start_and_not_the_capture(ball):
+    def rates(capture, **settings):
+        config = ModelConfig(initializer=InitializerConfig(**settings))
+        return adam.tuned(Task(capture, capture.context, 0, config), 10).rates
+
+    bare = replace(ball, points=ball.points[:0])
+    assert rates(ball) == rates(bare, name="ply", ply="a.ply") != rates(bare) == rates(ball, name="random")
+
+
+@pytest.mark.parametrize("name", ["random", "network"])
+def test_no_start_is_made_on_the_default_device(ball, name):
+    optimizer = SceneOptimizerConfig(blocks=1, width=8, state="random")
+    config = ModelConfig(views=1, initializer=InitializerConfig(name=name, count=9, width=4), optimizer=optimizer)
+    model, task = Splatter(config, trained_parts(config)), Task(ball, ball.context, 0, config)
+    with torch.device("meta"):
+        fit = task.run(model.optimizer, task.begin(model.optimizer, model.start(task, 9)), 1)
+    assert fit.gaussians.isfinite().all()
 
 
 def test_trying_depths_brings_random_points_to_the_surface(ball):
@@ -97,7 +122,7 @@ def test_unseen_gaussians_are_left_alone_if_asked(ball, update, skips):
 @pytest.mark.parametrize("name", ["gains", "reference", "adam"])
 def test_one_nan_does_not_spread(ball, name):
     task, optimizer = prepared(ball, update="gains" if name == "adam" else name)
-    optimizer, gaussians = adam.tuned(ball, 3) if name == "adam" else optimizer, start(ball)
+    optimizer, gaussians = adam.tuned(task, 3) if name == "adam" else optimizer, start(ball)
     gaussians[0] = torch.nan
     assert task.run(optimizer, task.begin(optimizer, Start(gaussians)), 3).gaussians[1:].isfinite().all()
 

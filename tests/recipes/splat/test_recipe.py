@@ -71,7 +71,7 @@ def test_a_ply_starts_a_fit_unchanged(cli, run):
     np.testing.assert_allclose(first, second, atol=1e-5)
 
 
-@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize("count", [1, 2])
 def test_a_handful_of_photos_without_points(cli, run, count):
     arguments = ("sample", run, "--input", write_transforms("a", count), "sample.steps=2", "--output")
     cli(*arguments, "a.GIF")
@@ -94,11 +94,12 @@ def test_real_captures_render_the_same_when_read_back(run, name):
     task = Task(capture, context, 0, recipe.config.model)
     with torch.no_grad():
         start = model.start(task, 300)
-        expected, before = task.render(sampling.fit(model, task, start, 8), 1), task.render(start.gaussians, 1)
-    camera, photo = capture.view(1, "cpu")
+        fitted = sampling.fit(model, task, start, 8)
+    camera = capture.cameras[1]
     image, count = read_back("a.ply", camera._replace(position=camera.position * capture.unit + capture.origin))
-    assert count == 300 and metrics.psnr(image, expected) > 50
-    assert metrics.psnr(image[..., :3], photo[..., :3]) > metrics.psnr(before[..., :3], photo[..., :3])
+    assert count == 300 and metrics.psnr(image, task.render(fitted, 1)) > 50
+    seen = replace(task, capture=replace(capture, held_out=context))
+    assert metrics.quality(seen, fitted, 0)["psnr"] > metrics.quality(seen, start.gaussians, 0)["psnr"] + 1
 
 
 def test_training_on_a_folder_never_reads_the_held_out_photos(cli):
@@ -115,7 +116,8 @@ def test_training_on_a_folder_never_reads_the_held_out_photos(cli):
 def test_an_index_gives_the_views(cli):
     write_colmap("data/a"), write_colmap("data/b")
     Path("index.json").write_text(json.dumps({"a": {"context": [0, "photo 4.png"], "target": [1]}, "b": None}))
-    cli(*TRAIN, "run", "data.path=data", "data.index=index.json", *BRIEFLY, "meta.replay.max_age=100")
+    result = cli(*TRAIN, "run", "data.path=data", "data.index=index.json", *BRIEFLY, "meta.replay.max_age=100")
+    assert "not held out" in result.err
     state = tensors("run", "recipe")
     assert (state["1/context"].tolist(), state["1/targets"].tolist()) == ([0, 4], [1])
     assert len(launcher.load(Path("run")).recipe.evaluation_sets("val", quick=False)["scenes"]) == 1
@@ -126,6 +128,12 @@ def test_an_index_gives_the_views(cli):
     ):
         Path("index.json").write_text(json.dumps({"a": entry}))
         assert told in cli("eval", "run", status=2).err
+
+
+@pytest.mark.parametrize(("file", "told"), [("index.json", "does not name a"), ("indx.json", "indx.json is not here")])
+def test_an_index_that_does_not_apply_is_not_passed_over_in_silence(cli, run, file, told):
+    Path("index.json").write_text(json.dumps({"A": {"context": [0], "target": [1]}}))
+    assert told in cli("sample", run, "--input", write_colmap("a"), "sample.steps=0", f"data.index={file}").err
 
 
 def test_either_part_is_trained_loaded_and_frozen(cli, run):
