@@ -65,12 +65,15 @@ class Component:
         Chem.GetSymmSSSR(molecule)
         return molecule
 
+    def _stereo(self, kind: Chem.StereoType) -> list[int]:
+        """The atoms or the bonds that can have it."""
+        with rdBase.BlockLogs():
+            return [one.centeredOn for one in Chem.FindPotentialStereo(Chem.Mol(self.graph)) if one.type == kind]
+
     @cached_property
     def stereocentres(self) -> np.ndarray:
         """Each centre and three of its neighbours, (centres, 4)."""
-        with rdBase.BlockLogs():
-            found = Chem.FindPotentialStereo(Chem.Mol(self.graph))
-        centres = [one.centeredOn for one in found if one.type == Chem.StereoType.Atom_Tetrahedral]
+        centres = self._stereo(Chem.StereoType.Atom_Tetrahedral)
         quads = np.array([[c, *self.neighbours[c][:3]] for c in centres if len(self.neighbours[c]) > 2], int)
         quads = quads.reshape(-1, 4)
         return quads[(abs(volumes(self.coords, quads)) > 1) & np.isin(self.elements[quads[:, 0]], NONMETALS)]
@@ -79,6 +82,24 @@ class Component:
     def handedness(self) -> np.ndarray:
         """1 or -1 for each stereocentre."""
         return np.sign(volumes(self.coords, self.stereocentres))
+
+    @cached_property
+    def is_cis(self) -> np.ndarray:
+        """For each double bond that can be either, whether the first neighbours of its ends are on one side."""
+        sides = []
+        for index in self._stereo(Chem.StereoType.Bond_Double):
+            ends = self.bonds[index, :2]
+            outer = [[atom for atom in self.neighbours[end] if atom not in ends] for end in ends]
+            if all(outer):
+                arms = self.coords[[atoms[0] for atoms in outer]] - self.coords[ends]
+                sides.append(np.cross(np.diff(self.coords[ends], axis=0), arms).prod(0).sum() > 0)
+        return np.array(sides, bool)
+
+    @cached_property
+    def identity(self) -> tuple[str | bytes, ...]:
+        """Equal for copies, and not for isomers or for ions of another charge."""
+        numbers = (self.elements, self.charges, self.bonds, self.handedness, self.is_cis)
+        return self.name, *(array.astype(int).tobytes() for array in numbers)
 
     @cached_property
     def automorphisms(self) -> np.ndarray:

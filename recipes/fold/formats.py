@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection, Iterator
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 import gemmi
@@ -26,6 +27,9 @@ RESIDUE_ALIASES = {
 }
 ATOM_ALIASES = {"SE": "SD", "O1P": "OP1", "O2P": "OP2", "O3P": "OP3", "OT1": "O", "OT2": "OXT", "C5M": "C7"}
 BAD_COORDINATES = re.compile(r"^(?=ATOM|HETATM)(?!.{30}[ \d.+-]{24})", re.MULTILINE)
+# The chain, number and insertion code of each residue without alternate locations.
+RESIDUE_LABEL = re.compile(r"^ATOM.{8}(?: CA | C1') .{4}(.{6})", re.MULTILINE)
+SEGMENT_END = re.compile(r"^ATOM.{68}(.{4}).*\n(?=ATOM.{68}(?!\1))", re.MULTILINE)
 LONGEST_LINK = 2.5  # between the bonded atoms of successive residues
 
 
@@ -63,7 +67,7 @@ def _parse(path: Path) -> gemmi.Structure:
         line = text.count("\n", 0, wrong.start()) + 1
         raise UserError(f"{path} is not valid PDB: line {line} has no three numbers in columns 31 to 54.")
     try:
-        parsed = gemmi.read_structure_string(text, format=gemmi.CoorFormat.Mmcif if is_cif else gemmi.CoorFormat.Pdb)
+        parsed = gemmi.read_structure_string(text, format=gemmi.CoorFormat.Mmcif) if is_cif else _parse_pdb(text + "\n")
     except (RuntimeError, ValueError, IndexError) as error:
         raise UserError(f"{path} is not valid {'mmCIF' if is_cif else 'PDB'}: {' '.join(str(error).split())}") from None
     if not len(parsed) or not parsed[0].count_atom_sites():
@@ -72,6 +76,26 @@ def _parse(path: Path) -> gemmi.Structure:
     parsed.remove_hydrogens()
     for chain in parsed[0]:
         _keep_first_locations(chain)
+    return parsed
+
+
+def _parse_pdb(text: str) -> gemmi.Structure:
+    labels = RESIDUE_LABEL.findall(text.partition("\nENDMDL")[0])
+    if len(set(labels)) < len(labels) or any(label.startswith(" ") for label in labels):
+        # Simulation packages leave chains unnamed or name all alike, and part them by TER or by segment.
+        return gemmi.read_pdb_string(SEGMENT_END.sub(r"\g<0>TER\n", text), split_chain_on_ter=True)
+    parsed = gemmi.read_structure_string(text, format=gemmi.CoorFormat.Pdb)
+    # Some programs write TER at a gap, and gemmi takes all that follows it for ligands.
+    residues = (residue for model in islice(parsed, 1) for chain in model for residue in chain)
+    if (
+        sum(
+            one.name in NAMES and one.het_flag == "A" and one.entity_type == gemmi.EntityType.NonPolymer
+            for one in residues
+        )
+        > 1
+    ):
+        parsed.add_entity_types(overwrite=True)
+        parsed.assign_subchains(force=True)
     return parsed
 
 
@@ -91,13 +115,25 @@ def _keep_first_locations(chain: gemmi.Chain) -> None:
 
 def _subchains(parsed: gemmi.Structure, assembly: bool) -> Iterator[tuple[str, str, list[gemmi.Residue]]]:
     """Each polymer and each group of ligands, with the name of its chain and its own."""
-    model, copies = parsed[0], []
-    for generator in parsed.assemblies[0].generators if assembly and parsed.assemblies else ():
-        spans = [(chain.name, span) for chain in model for span in chain.subchains()]
-        chosen = [(n, span) for n, span in spans if n in generator.chains or span.subchain_id() in generator.subchains]
-        copies += [(name, span, operator.transform) for operator in generator.operators for name, span in chosen]
-    if not 0 < sum(len(residue) for _, span, _ in copies for residue in span) <= MOST_ASSEMBLY_ATOMS:
-        copies = [(chain.name, span, gemmi.Transform()) for chain in model for span in chain.subchains()]
+    spans = [(chain.name, span) for chain in parsed[0] for span in chain.subchains()]
+    generators = [one.generators for one in parsed.assemblies] if assembly else []
+
+    def is_taken(name: str, span: gemmi.ResidueSpan, generator: gemmi.Assembly.Gen) -> bool:
+        return name in generator.chains or span.subchain_id() in generator.subchains
+
+    copies = [
+        (name, span, operator.transform)
+        for generator in (generators[0] if generators else ())
+        for operator in generator.operators
+        for name, span in spans
+        if is_taken(name, span, generator)
+    ]
+    if 0 < sum(len(residue) for _, span, _ in copies for residue in span) <= MOST_ASSEMBLY_ATOMS:
+        # What no assembly names was added later, as a docked ligand is, and stays.
+        spans = [pair for pair in spans if not any(is_taken(*pair, one) for each in generators for one in each)]
+    else:
+        copies = []
+    copies += [(name, span, gemmi.Transform()) for name, span in spans]
     for name, span, transform in copies:
         residues = [residue.clone() for residue in span]
         for atom in (atom for residue in residues for atom in residue):

@@ -1,6 +1,7 @@
 """Finds the related pairs among many sequences."""
 
 import math
+from collections.abc import Iterable, Iterator
 
 import numba
 import numpy as np
@@ -11,7 +12,8 @@ from launcher import progress
 
 from .residues import FIRST_TOKEN, GAP, LETTERS, decode
 
-CANDIDATES = 256  # each sequence is aligned with this many, those that share the most words with it
+# Up to this many sequences, all pairs are aligned. Of more, each is aligned with those that share most words with it.
+MOST_IN_FULL, LEAST_CANDIDATES = 2000, 256
 SIMILAR_LETTERS = ("AST", "C", "DEN", "FWY", "G", "H", "ILMV", "KQR", "P", "X")
 PROTEIN_WORD, NUCLEIC_WORD = 4, 7
 GAP_OPEN, GAP_EXTEND = 12, 1
@@ -22,14 +24,10 @@ NEAR_COPY = 0.7  # of the shorter's score against itself: the test for nucleic a
 
 def related_pairs(sequences: list[np.ndarray]) -> list[tuple[int, int]]:
     """Of token arrays, by index, the lower first."""
-    if not sequences:
-        return []
-    scores, words = _scores(), _words(sequences)
+    scores, pairs = _scores(), set()
     own = [int(scores[tokens, tokens].sum()) for tokens in sequences]
-    sizes, transposed, pairs = np.sqrt(np.diff(words.indptr) + 1), words.T.tocsr(), set()
-    for index in progress(range(len(sequences)), "Comparing sequences"):
-        shared = (words[[index]] @ transposed).toarray()[0] / sizes
-        for other in np.argsort(-shared, kind="stable")[:CANDIDATES].tolist():
+    for index, others in enumerate(progress(_candidates(sequences), "Comparing sequences", len(sequences))):
+        for other in others:
             first, second = sequences[index], sequences[other]
             needed = NEAR_COPY * max(min(own[index], own[other]), 1)
             if min(len(first), len(second)) < 12:  # so short a stretch turns up in long chains by chance
@@ -39,6 +37,18 @@ def related_pairs(sequences: list[np.ndarray]) -> list[tuple[int, int]]:
             if other != index and local_score(first, second, scores) >= needed:
                 pairs.add((min(index, other), max(index, other)))
     return sorted(pairs)
+
+
+def _candidates(sequences: list[np.ndarray]) -> Iterator[Iterable[int]]:
+    """For each, those to align it with. Remote relatives share few words, so words decide only where they must."""
+    if len(sequences) <= MOST_IN_FULL:
+        yield from map(range, range(len(sequences)))
+        return
+    words, count = _words(sequences), max(MOST_IN_FULL**2 // (2 * len(sequences)), LEAST_CANDIDATES)
+    sizes, transposed = np.sqrt(np.diff(words.indptr) + 1), words.T.tocsr()
+    for index in range(len(sequences)):
+        shared = (words[[index]] @ transposed).toarray()[0] / sizes
+        yield np.argsort(-shared, kind="stable")[:count].tolist()
 
 
 def _scores() -> np.ndarray:

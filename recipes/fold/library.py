@@ -16,9 +16,9 @@ from .config import Kind
 from .formats import STRUCTURE_SUFFIXES, read_structure, suffix_and_stem
 from .homology import related_pairs
 from .residues import Polymer
-from .structure import Alignment, Structure
+from .structure import Alignment, Chain, Structure
 
-VERSION = 1  # of the cache's layout and of the readers
+VERSION = 2  # of the cache's layout and of the readers
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def store(cache: Path, structures: Iterable[tuple[str, Structure]], faults: list
         stacked = {str(e): np.stack(rows) for e in sorted(set(structure.entities)) if (rows := chains[e].alignment)}
         if stacked:
             np.savez(cache / f"{number}-alignments.npz", allow_pickle=False, **stacked)
-        keys = [tuple(one.tokens) if len(one) > 1 and not one.component else None for one in chains]
+        keys = [_modelled(one) if len(one) > 1 and not one.component else None for one in chains]
         sequences = [numbers.setdefault(key, len(numbers)) if key else -1 for key in keys]
         arrays = (structure.joined("tokens"), structure.coords, *stacked.values())
         names, content = [chain.name for chain in chains], digest(arrays)[:16]
@@ -96,6 +96,12 @@ def store(cache: Path, structures: Iterable[tuple[str, Structure]], faults: list
     related = related_pairs([np.array(tokens) for tokens in numbers])
     index = {"entries": [asdict(entry) for entry in entries], "related": related, "faults": faults}
     (cache / "index.json").write_text(json.dumps(index), encoding="utf-8")
+
+
+def _modelled(chain: Chain) -> tuple[int, ...]:
+    """Its tokens without the ends that were not seen, since a purification tag there would relate any two proteins."""
+    seen = np.flatnonzero(np.isfinite(chain.coords[..., 0]).any(1))
+    return tuple(chain.tokens[seen[0] : seen[-1] + 1]) if len(seen) else ()
 
 
 def _read_all(

@@ -76,7 +76,8 @@ def assign(library: Library, listing: dict[str, Place], flagged: set[str], share
     held = {node for entry in entries if places[entry.number].split != "train" for node in _nodes(entry)}
     barred = held.union(*(pair for pair in library.related if not held.isdisjoint(pair)))
     for entry, place in zip(entries, places, strict=True):
-        is_related = place.cluster in held_clusters or not barred.isdisjoint(_nodes(entry))
+        clusters = {listing[name].cluster for name in _names(entry) if name in listing}
+        is_related = not held_clusters.isdisjoint(clusters) or not barred.isdisjoint(_nodes(entry))
         if place.split == "train" and (is_related or entry.name.lower() in flagged):
             places[entry.number] = place._replace(split=UNUSED)
     if share:

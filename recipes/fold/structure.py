@@ -1,6 +1,7 @@
 """A structure as chains of tokens, whether it was read from a file or is still to be predicted."""
 
 import json
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -50,10 +51,9 @@ class Chain:
         return self.component.name if self.component else decode(self.tokens)
 
     @property
-    def identity(self) -> tuple[bytes, bytes]:
+    def identity(self) -> Hashable:
         """Equal for copies of one molecule."""
-        graph = np.append(self.component.bonds, self.component.handedness) if self.component else np.zeros(0)
-        return self.tokens.astype(int).tobytes(), graph.tobytes()
+        return self.component.identity if self.component else self.tokens.astype(int).tobytes()
 
     @property
     def elements(self) -> np.ndarray:
@@ -103,7 +103,7 @@ class Structure:
     @cached_property
     def entities(self) -> np.ndarray:
         """For each chain, the first chain that is the same molecule."""
-        first: dict[tuple[bytes, bytes], int] = {}
+        first: dict[Hashable, int] = {}
         return np.array([first.setdefault(chain.identity, index) for index, chain in enumerate(self.chains)])
 
     @cached_property

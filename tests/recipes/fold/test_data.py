@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 
 from launcher import UserError
 from launcher.randomness import Draw
-from launcher_recipes.fold import library
+from launcher_recipes.fold import homology, library
 from launcher_recipes.fold.alignments import read_alignment
 from launcher_recipes.fold.components import from_ccd
 from launcher_recipes.fold.crops import crop
 from launcher_recipes.fold.formats import read_structure
-from launcher_recipes.fold.residues import CENTRE, GAP, MASK, decode, tables
+from launcher_recipes.fold.residues import CENTRE, GAP, MASK, decode, encode, tables
 from launcher_recipes.fold.structure import Alignment, Chain, Structure
 
 
@@ -82,6 +82,42 @@ def test_declared_residues_and_the_assembly_are_built():
     first, second = read_structure(Path("a.pdb")).chains
     assert first.sequence == "MAKG" and np.isfinite(first.coords[:, CENTRE, 0]).tolist() == [False, True, True, False]
     np.testing.assert_allclose(second.coords, first.coords * [-1, -1, 1], atol=1e-5)
+
+
+def test_a_ligand_that_no_assembly_names_is_kept():
+    identity = [
+        "REMARK 350   BIOMT{}   1{:10.6f}{:10.6f}{:10.6f}{:15.5f}".format(i + 1, *np.eye(4)[i]) for i in range(3)
+    ]
+    header = [
+        line
+        for number, chain in enumerate("AB", 1)
+        for line in (
+            f"REMARK 350 BIOMOLECULE: {number}",
+            f"REMARK 350 APPLY THE FOLLOWING TO CHAINS: {chain}",
+            *identity,
+        )
+    ]
+    body = save(Path("a.pdb"), helix("MKTA"), moved(helix("GSDE", "B"), 15), moved(ligand("CCO"), 6)).read_text()
+    Path("a.pdb").write_text("\n".join([*header, body]))
+    assert [chain.sequence for chain in read_structure(Path("a.pdb")).chains] == ["MKTA", "UNL"]
+
+
+@pytest.mark.parametrize("second", ["MKTA", "GSDE"])
+@pytest.mark.parametrize(("name", "by_segment"), [(" ", False), (" ", True), ("A", False), ("P", True)])
+def test_chains_without_names_of_their_own_are_told_apart(second, name, by_segment):
+    lines = save(Path("a.pdb"), helix("MKTA"), moved(helix(second, "B"), 15)).read_text().splitlines()
+    lines = [line for line in lines if line.startswith("ATOM" if by_segment else ("ATOM", "TER"))]
+    renamed = (f"{line[:21]}{name}{line[22:72]}{f'PRO{line[21]}' * by_segment:4}{line[76:]}" for line in lines)
+    Path("a.pdb").write_text("\n".join(renamed))
+    assert [chain.sequence for chain in read_structure(Path("a.pdb")).chains] == ["MKTA", second]
+
+
+def test_a_ter_at_a_gap_does_not_end_the_chain():
+    lines = [line[:54] for line in save(Path("a.pdb"), helix("MKTAYIAKQ")).read_text().splitlines() if "ATOM" in line]
+    before, after = ([line for line in lines if int(line[22:26]) in part] for part in (range(5), range(7, 10)))
+    Path("a.pdb").write_text("\n".join([*before, "TER", *after]))
+    (chain,) = read_structure(Path("a.pdb")).chains
+    assert chain.sequence == "MKTAAKQ" and chain.positions.tolist() == [0, 1, 2, 3, 6, 7, 8]
 
 
 @pytest.mark.parametrize("suffix", [".pdb", ".cif"])
@@ -158,6 +194,37 @@ def test_without_a_listing_relatives_share_a_split():
     assert all(splits[f"{seed}a"] == splits[f"{seed}b"] for seed in range(12))
     assert Counter(splits.values()) == {"train": 20, "val": 2, "test": 2}
     assert list(corpus().held_out("val")) == ["proteins", "ligands"]
+
+
+def test_a_tag_that_was_not_seen_relates_nothing():
+    tag = "MGSSHHHHHHSSGLVPRGSH"
+    for seed in range(2):
+        path = save(Path(f"data/{seed}.pdb"), helix(tag + random_sequence(seed)))
+        lines = path.read_text().splitlines(keepends=True)
+        path.write_text("".join(line for line in lines if line[:4] != "ATOM" or int(line[22:26]) > len(tag)))
+    found = corpus()
+    assert found.library.load(found.library.entries[0]).chains[0].sequence.startswith(tag)
+    assert sorted(splits_of(found).values()) == ["train", "val"]
+
+
+def test_a_relative_that_shares_no_word_is_found_and_in_a_large_set_a_near_one(monkeypatch):
+    first = random_sequence(0, 60)
+    remote = "".join("P" if at % 4 == 1 else letter for at, letter in enumerate(first))
+    decoys = [first[at : at + 6] + random_sequence(at, 54) for at in range(10, 50, 10)]
+    sequences = [encode(one, "protein") for one in (*decoys, first, remote, mutated(decoys[0], 30))]
+    monkeypatch.setattr(homology, "LEAST_CANDIDATES", 2)
+    assert homology.related_pairs(sequences) == [(0, 6), (4, 5)]
+    monkeypatch.setattr(homology, "MOST_IN_FULL", 2)
+    assert homology.related_pairs(sequences) == [(0, 6)]
+
+
+def test_a_complex_is_not_trained_on_if_one_chain_is_listed_in_a_held_out_cluster():
+    save(Path("data/pair.pdb"), helix(random_sequence(0)), moved(helix(random_sequence(1), "B"), 12))
+    for seed, name in enumerate(("held", "free"), 2):
+        save(Path(f"data/{name}.pdb"), helix(random_sequence(seed)))
+    rows = "name cluster split\npair_A 1 train\npair_B 2 train\nheld 2 valid\nfree 3 train\n"
+    Path("data/chains.tsv").write_text(rows.replace(" ", "\t"))
+    assert splits_of(corpus()) == {"pair": "unused", "held": "val", "free": "train"}
 
 
 @pytest.mark.parametrize(("files", "expected"), [(1, {"train": 1}), (2, {"train": 1, "val": 1})])

@@ -110,6 +110,12 @@ def test_a_ligand_needs_no_protein(run, cli, ligands, size):
     assert len(atoms) == size and np.isfinite(atoms.coord).all()
 
 
+def test_isomers_and_ions_of_another_charge_are_no_copies():
+    smiles = ", ".join(f"{{smiles: '{one}'}}" for one in ("C/C=C/C", r"C/C=C\C", "C/C=C/C", "[Cu+]", "[Cu+2]"))
+    Path("job.yaml").write_text(f"ligands: [{smiles}, {{ccd: FE}}, {{ccd: FE2}}]")
+    assert read_job(Path("job.yaml"), 99).structure.entities.tolist() == [0, 1, 0, 3, 4, 5, 6]
+
+
 def test_fasta_and_a3m_name_their_chains():
     Path("a.FASTA").write_text(">one\r\nmkt ay\r\nIA*\r\n\r\n>two\r\nGGCU\r\n>three\r\nACGT:MKV\r\n")
     found = [(chain.name, chain.kind, chain.sequence) for chain in read_job(Path("a.FASTA"), 99).structure.chains]
