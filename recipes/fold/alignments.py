@@ -1,6 +1,7 @@
 """Reads FASTA and A3M files, and lays one sequence on another."""
 
 import re
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from .structure import Alignment, Chain
 MOST_ROWS = 16384  # later rows are not read
 ANNOTATIONS = ("ss_pred", "ss_conf", "ss_dssp", "sa_dssp")  # rows of HH-suite's that are no sequences
 LEAST_COVERAGE = 0.9
+MOST_WRONG_BASES = 0.1  # as a share of a sequence; with more, it is a protein
 
 
 class Record(NamedTuple):
@@ -56,10 +58,13 @@ def checked_sequence(letters: str, kind: Polymer, place: str) -> str:
 
 
 def guess_kind(letters: str) -> Polymer:
-    found = set(letters.upper())
-    if not found <= set("ACGTUN*-") or len(found & set("ACGTU")) < 2:
+    """A nucleic acid with a few wrong letters is still one, so that it is refused and not folded as a protein."""
+    counts = Counter(re.sub(r"[*.-]", "", letters.upper()))
+    bases, others = len(counts.keys() & set("ACGTU")), sum(counts[one] for one in counts.keys() - set("ACGTUN"))
+    is_nucleic = bases >= 4 and others <= MOST_WRONG_BASES * counts.total() if others else bases >= 2
+    if not is_nucleic and counts.keys() != {"U"}:
         return "protein"
-    return "rna" if "U" in found else "dna"
+    return "rna" if counts["U"] > counts["T"] else "dna"
 
 
 def read_alignment(path: Path, kind: Polymer | None = None) -> Alignment:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -203,8 +204,9 @@ def _ligand(chain: str, residue: gemmi.Residue) -> Chain | None:
         return None
     names, coords = [atom.name for atom in atoms], np.array([atom.pos.tolist() for atom in atoms])
     elements = np.array([atom.element.atomic_number for atom in atoms])
-    if (component := from_ccd(residue.name)) and (seen := _by_name(component, names, elements, coords)) is not None:
-        return Chain.ligand(chain, component, seen)
+    with suppress(UserError):  # the dictionary has no coordinates for it, and no conformer could be made
+        if (component := from_ccd(residue.name)) and (seen := _by_name(component, names, elements, coords)) is not None:
+            return Chain.ligand(chain, component, seen)
     distinct = names if len(set(names)) == len(names) else None
     return Chain.ligand(chain, from_coordinates(residue.name, distinct, elements, coords), coords)
 

@@ -1,7 +1,9 @@
 """Reads what to predict: a FASTA, an A3M or a job file. All is checked here, before any long work."""
 
+import re
 import string
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count, product
 from pathlib import Path
@@ -9,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from launcher import UserError, log, nearest, read_yaml, require_at_most
+from launcher import UserError, log, nearest, read_text, read_yaml, require_at_most
 
 from . import ligands
 from .alignments import as_template, checked_sequence, guess_kind, read_alignment, read_records
 from .formats import STRUCTURE_SUFFIXES, read_structure, suffix_and_stem
 from .homology import related_pairs
-from .residues import LETTERS, Polymer, decode
+from .residues import GAP, LETTERS, Polymer, decode
 from .structure import Alignment, Chain, Structure
 from .symmetry import Symmetry
 
@@ -23,6 +25,8 @@ FASTA_SUFFIXES, JOB_SUFFIXES = (".fasta", ".fa", ".faa", ".fas", ".fna", ".seq",
 POLYMERS: dict[str, Polymer] = {"proteins": "protein", "rna": "rna", "dna": "dna"}
 LIGAND_SOURCES = ("smiles", "ccd", "sdf")
 MOST_TEMPLATES = 4
+# The lengths of the chains that lie side by side in each row, and their numbers of copies.
+COLABFOLD_HEADER = re.compile(r"\s*#(\d{1,9}(?:,\d{1,9})*)[ \t]+(\d{1,9}(?:,\d{1,9})*)[ \t]*\n")
 NOTHING = (None, "", "null", "~")
 
 
@@ -37,9 +41,7 @@ def read_job(path: Path, max_tokens: int) -> Job:
     if suffix in JOB_SUFFIXES:
         group = _read_sections(path, chains)
     elif suffix == ".a3m":
-        query = read_records(path)[0].letters.replace("-", "").replace(".", "")
-        chain = chains.polymer(query, guess_kind(query), f"The first row of {path}")
-        chains.add(replace(chain, alignment=_alignment(path, chain)))
+        _read_a3m(path, chains)
     elif suffix in FASTA_SUFFIXES:
         for record in read_records(path):
             if "-" in record.letters:
@@ -83,6 +85,26 @@ class _Chains(list[Chain]):
         self.extend(replace(chain, name=next(self.names)) for _ in range(copies))
 
 
+def _read_a3m(path: Path, chains: _Chains) -> None:
+    query = read_records(path)[0].letters.replace("-", "").replace(".", "")
+    whole = chains.polymer(query, guess_kind(query), f"The first row of {path}")
+    tokens, deletions = _alignment(path, whole)
+    lengths, copies = [len(whole)], [1]
+    if header := COLABFOLD_HEADER.match(read_text(path)):
+        lengths, copies = ([int(number) for number in part.split(",")] for part in header.groups())
+    if sum(lengths) != len(whole) or len(lengths) != len(copies) or 0 in lengths + copies:
+        raise UserError(
+            f"{path}: the line that starts with # must give each chain's length and then its copies, as `#50,60 1,2`. "
+            f"The first row has {len(whole)} letters."
+        )
+    assert whole.kind != "ligand"
+    for end, length, number in zip(np.cumsum(lengths), lengths, copies, strict=True):
+        span = slice(end - length, end)
+        rows = (tokens[:, span] != GAP).any(1) | (len(lengths) == 1)  # the others belong to its partners
+        chain = Chain.polymer("", whole.kind, whole.sequence[span])
+        chains.add(replace(chain, alignment=Alignment(tokens[rows, span], deletions[rows, span])), number)
+
+
 def _read_sections(path: Path, chains: _Chains) -> str | None:
     """Returns the symmetry."""
     sections = _mapping(read_yaml(path) or {}, (*POLYMERS, "ligands", "symmetry"), str(path))
@@ -124,10 +146,13 @@ def _text(values: dict[str, Any], key: str, place: str) -> str:
 
 def _file(name: Any, folder: Path, place: str) -> Path:
     """Beside the job file, or else in the working folder."""
-    path = Path(str(name)).expanduser()
-    if found := [one for one in (folder / path, path) if one.is_file()]:
-        return found[0]
-    raise UserError(f"{place}: the file {folder / path} does not exist.")
+    if not isinstance(name, str) or "\n" in name or name.startswith(">"):
+        raise UserError(f"{place} needs the name of a file for `msa`, `template` or `sdf`. Save the contents as one.")
+    with suppress(RuntimeError, OSError):  # the home of an unknown user, or an overlong name
+        path = Path(name).expanduser()
+        if found := [one for one in (folder / path, path) if one.is_file()]:
+            return found[0]
+    raise UserError(f"{place}: the file {folder / name} does not exist.")
 
 
 def _with_evidence(chain: Chain, values: dict[str, Any], folder: Path, place: str) -> Chain:

@@ -119,7 +119,9 @@ def _read_all(
             continue
         for name in dict.fromkeys([*(f"{structure.name}_{one.name}" for one in structure.polymers), structure.name]):
             if candidates := by_name.get(name.lower()):
-                nearest = max(candidates, key=lambda one: len(os.path.commonpath([one, path])))
+                # Large entries have both a chain A and a chain a.
+                exact = [one for one in candidates if suffix_and_stem(one)[1] == name]
+                nearest = max(exact or candidates, key=lambda one: len(os.path.commonpath([one, path])))
                 try:
                     structure = _with_alignment(structure, nearest)
                 except UserError as error:

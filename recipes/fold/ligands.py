@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from rdkit import Chem, rdBase
 
-from launcher import UserError, read_text, require_at_most
+from launcher import UserError, log, read_text, require_at_most
 
 from .components import UNKNOWN_LIGAND, Component, from_ccd, from_molecule
 
@@ -64,6 +64,11 @@ def _parts(molecule: Chem.Mol, subject: str, has_shape: bool) -> list[Component]
         raise UserError(f"{subject} is not a possible molecule: {error}. Check its charges and hydrogens.") from None
     Chem.SetBondStereoFromDirections(molecule)
     Chem.AssignStereochemistry(molecule, cleanIt=True, force=True)
+    open_sites = [one for one in Chem.FindPotentialStereo(molecule) if one.specified != Chem.StereoSpecified.Specified]
+    if open_sites and not has_shape:
+        log.warning(
+            f"{subject} leaves {len(open_sites)} of its stereocentres or double bonds open. One isomer is picked."
+        )
     parts = [part for part in Chem.GetMolFrags(molecule, asMols=True) if part.GetNumHeavyAtoms()]
     try:
         return [

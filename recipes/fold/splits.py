@@ -1,6 +1,6 @@
 """Gives each structure a cluster and a split, so that nothing related to a held-out chain is trained on."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from itertools import chain, islice
 from pathlib import Path
@@ -24,7 +24,7 @@ class Place(NamedTuple):
 
 
 def read_listing(path: Path) -> dict[str, Place]:
-    """A `chains.tsv`, by name in lower case."""
+    """A `chains.tsv`, by name."""
     sheet = read_sheet(path)
     listing: dict[str, Place] = {}
     for row, (name, cluster, split) in _cells(sheet, ("name", "cluster", "split")):
@@ -41,7 +41,7 @@ def read_listing(path: Path) -> dict[str, Place]:
 def read_flagged(path: Path) -> set[str]:
     """The names that a `distillation.tsv` marks as related to held-out chains."""
     rows = _cells(read_sheet(path), ("name", FLAG))
-    return {_key(name) for _, (name, flag) in rows if flag.lower() not in ("", "0", "0.0", "false", "no")}
+    return {_key(name).lower() for _, (name, flag) in rows if flag.lower() not in ("", "0", "0.0", "false", "no")}
 
 
 def _cells(sheet: Any, names: tuple[str, ...]) -> list[tuple[int, tuple[str, ...]]]:
@@ -55,12 +55,14 @@ def _cells(sheet: Any, names: tuple[str, ...]) -> list[tuple[int, tuple[str, ...
 
 def _key(name: str) -> str:
     suffix, stem = suffix_and_stem(Path(name))
-    return (stem if suffix in STRUCTURE_SUFFIXES else name).lower()
+    return stem if suffix in STRUCTURE_SUFFIXES else name
 
 
 def assign(library: Library, listing: dict[str, Place], flagged: set[str], share: float) -> list[Place]:
     """For each entry. Those that the listing lacks are clustered by sequence, and split if their kind has no split."""
     entries = library.entries
+    held_clusters = {place.cluster for place in listing.values() if place.split != "train"}
+    listing = _respelled(listing, [name for entry in entries for name in _names(entry)])
     families = _connected([*library.related, *([node] for entry in entries for node in _nodes(entry))])
     listed = {entry.number: place for entry in entries if (place := _listed(entry, listing))}
     if listing and not listed:
@@ -72,7 +74,6 @@ def assign(library: Library, listing: dict[str, Place], flagged: set[str], share
         for entry in entries
     ]
 
-    held_clusters = {place.cluster for place in listing.values() if place.split != "train"}
     held = {node for entry in entries if places[entry.number].split != "train" for node in _nodes(entry)}
     barred = held.union(*(pair for pair in library.related if not held.isdisjoint(pair)))
     for entry, place in zip(entries, places, strict=True):
@@ -111,7 +112,17 @@ def _hold_out(library: Library, places: list[Place], listed: set[int], share: fl
 
 
 def _names(entry: Entry) -> list[str]:
-    return [name.lower() for name in (entry.name, *(f"{entry.name}_{one}" for one in dict.fromkeys(entry.chains)))]
+    return [entry.name, *(f"{entry.name}_{one}" for one in dict.fromkeys(entry.chains))]
+
+
+def _respelled(listing: dict[str, Place], names: list[str]) -> dict[str, Place]:
+    """In the case that the files have. Case counts only where rows differ in nothing else, as for chains A and a."""
+    spellings, rows = {name.lower(): name for name in names}, Counter(map(str.lower, listing))
+    known = set(names)
+    return {
+        name if name in known or rows[name.lower()] > 1 else spellings.get(name.lower(), name): place
+        for name, place in listing.items()
+    }
 
 
 def _listed(entry: Entry, listing: dict[str, Place]) -> Place | None:

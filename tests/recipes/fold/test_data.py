@@ -253,6 +253,16 @@ def test_a_listing_is_followed_and_nothing_related_to_its_held_out_chains_is_tra
         corpus()
 
 
+def test_chains_whose_names_differ_only_in_case_have_their_own_rows_and_alignments():
+    for seed, (name, folder, other) in enumerate([("x_A", "one", "two"), ("x_a", "two", "one")]):
+        save(Path(f"data/{folder}/{name}.pdb"), helix(random_sequence(seed)))
+        Path(f"data/{other}").mkdir(exist_ok=True)
+        Path(f"data/{other}/{name}.a3m").write_text(f">q\n{random_sequence(seed)}\n")
+    Path("data/chains.tsv").write_text("name\tcluster\tsplit\nx_A\t1\ttrain\nx_a\t2\tvalid\n")
+    found = corpus("data.strict=true")
+    assert splits_of(found) == {"x_A": "train", "x_a": "val"} and all(one.is_aligned for one in found.library.entries)
+
+
 def test_datasets_are_mixed_by_fraction_and_negatives_are_paired():
     for seed in range(3):
         save(Path(f"data/{'mine/' * (seed == 2)}{seed}.pdb"), helix(random_sequence(seed, 14)))

@@ -19,6 +19,7 @@ from support import column, rows
 import launcher
 from launcher import UserError
 from launcher_recipes.fold.jobs import read_job
+from launcher_recipes.fold.residues import decode
 
 JOB = """
 proteins:
@@ -125,6 +126,31 @@ def test_fasta_and_a3m_name_their_chains():
     assert chain.sequence == "MKTAY" and chain.alignment.tokens.shape == (2, 5)
 
 
+def test_a_colabfold_alignment_of_a_complex_gives_its_chains():
+    rows = ">101\t102\nMKTAYSDE\n>a\nMKSAY---\n>b\n-----SwEE\n"
+    Path("a.a3m").write_text(f"#5,3\t1,2\n{rows}")
+    chains = read_job(Path("a.a3m"), 99).structure.chains
+    found = [[decode(row) for row in chain.alignment.tokens] for chain in chains]
+    assert found == [["MKTAY", "MKSAY"], ["SDE", "SEE"], ["SDE", "SEE"]]
+    Path("a.a3m").write_text(f"#5,4\t1,2\n{rows}")
+    with pytest.raises(UserError, match="each chain's length"):
+        read_job(Path("a.a3m"), 99)
+
+
+def test_dna_with_a_wrong_letter_is_not_folded_as_a_protein():
+    Path("a.fa").write_text(">a\nACGTTGCAAGRTCA\n")
+    with pytest.raises(UserError, match=r"'R' at position 11.*DNA"):
+        read_job(Path("a.fa"), 99)
+    Path("a.fa").write_text(">antifreeze\nDTASDAAAAAALTAANAKAAAELTAANAAAAAAATAR\n>b\nUUUU\n")
+    assert [chain.kind for chain in read_job(Path("a.fa"), 99).structure.chains] == ["protein", "rna"]
+
+
+@pytest.mark.parametrize(("smiles", "is_open"), [("CC(N)C(=O)O", True), ("CC=CC", True), ("C[C@H](N)/C=C/C", False)])
+def test_open_stereochemistry_is_told(capsys, smiles, is_open):
+    ligand(smiles)
+    assert ("One isomer is picked" in capsys.readouterr().err) == is_open
+
+
 @pytest.mark.parametrize(
     ("job", "cause"),
     [
@@ -134,6 +160,8 @@ def test_fasta_and_a3m_name_their_chains():
         ("proteins: [{sequence: MKTA, msa: a.a3m}]", "does not match.*5 letters"),
         ("proteins: [{sequence: MKTAY, msa: ragged.a3m}]", "line 3.*4 columns"),
         ("proteins: [{sequence: MKTAY, msa: absent.a3m}]", "absent.a3m does not exist"),
+        ("proteins: [{sequence: MKTAY, msa: ~nobody-at-all/a.a3m}]", "does not exist"),
+        ('proteins: [{sequence: MKTAY, msa: ">q\\nMKTAY"}]', "name of a file"),
         ("proteins: [{sequence: MKTAY, template: a.a3m}]", "must be a PDB or mmCIF"),
         ("proteins: [{sequence: MKTAY, copies: 0}]", "whole number"),
         ("proteins: [{sequence: MKTAY, copies: 999999999}]", "sample.max_tokens"),
