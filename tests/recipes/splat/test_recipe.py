@@ -127,7 +127,7 @@ def test_an_index_gives_the_views(cli):
         ({}, "needs"),
     ):
         Path("index.json").write_text(json.dumps({"a": entry}))
-        assert told in cli("eval", "run", status=2).err
+        assert told in cli("sample", "run", "--input", "data/a", status=2).err
 
 
 @pytest.mark.parametrize(("file", "told"), [("index.json", "does not name a"), ("indx.json", "indx.json is not here")])
@@ -136,7 +136,7 @@ def test_an_index_that_does_not_apply_is_not_passed_over_in_silence(cli, run, fi
     assert told in cli("sample", run, "--input", write_colmap("a"), "sample.steps=0", f"data.index={file}").err
 
 
-def test_either_part_is_trained_loaded_and_frozen(cli, run):
+def test_either_part_is_trained_loaded_and_frozen(cli):
     network = ("model.initializer.name=network", "model.initializer.width=8", *BRIEFLY)
 
     def part(folder, name, file="model"):
@@ -145,17 +145,11 @@ def test_either_part_is_trained_loaded_and_frozen(cli, run):
     cli(*TRAIN, "alone", *network, "model.optimizer.name=none")
     assert part("alone", "initializer")["initializer.head.weight"].any() and not part("alone", "optimizer")
     assert "did not train" in cli("sample", "alone", "model.optimizer.name=learned", status=2).err
+    both = (*network, "model.optimizer.state=features")
+    cli(*TRAIN, "both", *both)
     for frozen, other in (("initializer", "optimizer"), ("optimizer", "initializer")):
-        cli(*TRAIN, "both_" + other, *network, "model.optimizer.state=features")
-        cli(
-            *TRAIN,
-            frozen,
-            *network,
-            "model.optimizer.state=features",
-            f"init.parts.{frozen}=both_{other}",
-            f"init.freeze=[{frozen}]",
-        )
-        torch.testing.assert_close(part(frozen, frozen), part("both_" + other, frozen, "ema"), rtol=0, atol=0)
+        cli(*TRAIN, frozen, *both, f"init.parts.{frozen}=both", f"init.freeze=[{frozen}]")
+        torch.testing.assert_close(part(frozen, frozen), part("both", frozen, "ema"), rtol=0, atol=0)
         assert part(frozen, other)[f"{other}.head.weight"].any()
 
 
