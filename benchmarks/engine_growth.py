@@ -48,4 +48,4 @@ if __name__ == "__main__":
             for steps in LENGTHS:
                 resumes[steps].append(launch("resume", f"{scratch}/{steps}", f"train.steps={steps + more}")[0])
     for steps in LENGTHS:
-        print(f"{steps:>7,} steps: {figures[steps]}, {statistics.median(resumes[steps]):.1f} s to resume and step")
+        print(f"{steps:>7,} steps: {figures[steps]}, {statistics.median(resumes[steps]):.1f} CPU s to resume and step")

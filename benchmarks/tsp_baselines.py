@@ -1,4 +1,4 @@
-"""Shows that REINFORCE learns with each baseline: the greedy gap on 20 cities, before and after a short run."""
+"""Shows that REINFORCE learns with each baseline: the greedy gap, mostly on 20 cities, before and after a short run."""
 
 import argparse
 import json
@@ -17,6 +17,8 @@ SETTINGS = {
     "schedule": {"name": "cosine", "warmup": 20},
     "eval": {"every": 10**6, "batch_size": 256},
 }
+# Without a baseline, the gradient of 20 cities is mostly noise.
+EASIER = {"data": {"cities": [10], "sets": {"uniform10.count": 256}}, "train.batch_size": 256, "train.steps": 500}
 TRIALS = {
     "untrained": {"train.steps": 1, "optimizer.lr": 0},
     "none": {"baseline.name": "none"},
@@ -25,6 +27,8 @@ TRIALS = {
     "rollout": {"baseline.name": "rollout"},
     "rollout after a warm-up": {"baseline.name": "rollout", "baseline.warmup": 100},
     "shared": {"baseline.name": "shared", "train.batch_size": 16},
+    "untrained, on 10 cities": EASIER | {"train.steps": 1, "optimizer.lr": 0},
+    "none, on 10 cities": EASIER | {"baseline.name": "none"},
 }
 
 if __name__ == "__main__":
@@ -35,5 +39,6 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as folder, quiet():
             run = launcher.train("tsp", SETTINGS | {"train.steps": steps} | changes, config="tiny", run_dir=folder)
             last = json.loads(Path(run, "metrics.jsonl").read_text().splitlines()[-1])
-        rows.append({"baseline": name, "greedy gap, %": last["val/uniform20/greedy_gap_to_optimum_percent"]})
+        (gap,) = (value for key, value in last.items() if key.endswith("greedy_gap_to_optimum_percent"))
+        rows.append({"baseline": name, "greedy gap, %": gap})
     print(columns(rows))

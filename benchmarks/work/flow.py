@@ -14,7 +14,7 @@ STEPS, WIDTH, BLOCKS = 2, 128, 15
 
 def ours(batch_size):
     """With a batch size, also without workers; else as the preset is shipped."""
-    data = "data.embedded={train: 1, val: 0, test: 0, frames: 5, spacing: 0.0245}"
+    data = "data.embedded={train: 1, val: 0, test: 0, frames: 5, spacing: 0.0232}"
     settings = [f"train.batch_size={batch_size}", "train.workers=0"] if batch_size else []
     step, trainer = our_steps("meshgraphnet", "paper", [data, *settings])
     (graph, target, _), *_ = trainer.batches()[1][0]

@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from .config import ModelConfig
 from .graph import GATED_TERMS, Graph
+from .products import Linear, linear
 
 ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU, "gelu": nn.GELU, "tanh": nn.Tanh}
 # Derivatives have long tails. Cut at this many standard deviations, no step can be wild, whatever the mesh.
@@ -44,7 +44,7 @@ class MLP(nn.Module):
     def __init__(self, inputs: int, outputs: int, config: ModelConfig, *, norm: bool = True) -> None:
         super().__init__()
         widths = [inputs, *[config.hidden_width or config.width] * config.hidden_layers, outputs]
-        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
+        self.layers = nn.ModuleList(Linear(*pair) for pair in pairwise(widths))
         self.norm = nn.LayerNorm(outputs) if norm else nn.Identity()
         self.activation, self.recompute = ACTIVATIONS[config.activation](), config.recompute_activations
         if isinstance(self.activation, nn.ReLU):
@@ -80,9 +80,10 @@ class EdgeMLP(MLP):
         first = self.layers[0]
         assert isinstance(first, nn.Linear)
         of_edge, of_sender, of_receiver = first.weight.chunk(3, dim=1)
-        hidden = functional.linear(nodes, of_sender, first.bias).index_select(0, graph.senders)
-        hidden += functional.linear(nodes, of_receiver).index_select(0, graph.receivers)
-        return self.after_first_layer(hidden.addmm_(edges.to(hidden.dtype), of_edge.T.to(hidden.dtype)))
+        hidden = linear(nodes, of_sender, first.bias).index_select(0, graph.senders)
+        hidden += linear(nodes, of_receiver).index_select(0, graph.receivers)
+        hidden += linear(edges, of_edge)
+        return self.after_first_layer(hidden)
 
 
 class Block(nn.Module):

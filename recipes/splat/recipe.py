@@ -34,7 +34,6 @@ class Case(NamedTuple):
 
 
 class SplatRecipe(Recipe[SplatConfig]):
-    config_class = SplatConfig
     presets = Path(str(files("launcher_configs"))) / "splat"
     outputs = (".ply", ".png", ".gif")
     state_is_exported = False

@@ -5,6 +5,7 @@ import pytest
 import torch
 from flow_files import flow
 
+from launcher_recipes.meshgraphnet import products
 from launcher_recipes.meshgraphnet.config import ModelConfig
 from launcher_recipes.meshgraphnet.graph import Geometry, join
 from launcher_recipes.meshgraphnet.mesh import Mesh
@@ -50,6 +51,17 @@ def test_an_option_saves_memory_and_changes_no_result(option):
     found, saved_bytes = gradients_and_memory(replace(SMALL, **option))
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-6)
     assert saved_bytes < 0.9 * plain_bytes
+
+
+@pytest.mark.parametrize("is_recomputed", [False, True])
+def test_products_as_convolutions_and_a_relu_in_place_change_no_result(monkeypatch, is_recomputed):
+    config = ModelConfig(blocks=2, recompute_activations=is_recomputed)
+    monkeypatch.setattr(products, "IS_MKL_SLOW", True)
+    assert products.prefers_convolution(torch.ones(5, 128), torch.ones(128, 128))
+    found, _ = gradients_and_memory(config)
+    monkeypatch.setattr(products, "IS_MKL_SLOW", False)
+    expected, _ = gradients_and_memory(ModelConfig(blocks=2, concat_trick=False, recompute_activations=True))
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-5)
 
 
 def test_graphs_in_a_batch_do_not_touch_each_other():

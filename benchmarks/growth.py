@@ -1,0 +1,99 @@
+"""Each recipe's command at a usual size and at ten times that, and how soon it refuses an input past its limit.
+
+    python benchmarks/growth.py [RECIPE]...
+
+The models have the `default` sizes. Their cost hardly depends on their weights, so each is trained for one step.
+A refusal runs under a cap on memory.
+"""
+
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from commands import launch
+
+from launcher.console import columns
+
+sys.path.append(str(Path(__file__).absolute().parents[1] / "tests"))
+RNG = np.random.default_rng(0)
+
+
+def train(recipe, *settings, run="run"):
+    quick = ("train.steps=1", "eval.every=0", "train.threads=1", "log.curves=false")
+    return launch("train", "--recipe", recipe, "--run-dir", run, *quick, *settings)
+
+
+def table(header, values):
+    np.savetxt("table.csv", values, "%s", ",", header=header, comments="")
+    return "--input", "table.csv"
+
+
+def meshgraphnet():
+    import meshio
+    from scipy.spatial import Delaunay
+
+    train("meshgraphnet", "data.embedded={train: 1, val: 0, test: 0, frames: 5}")
+    for rows in (22, 70):
+        points = np.mgrid[0 : 1.6 : 4j * rows, 0 : 0.4 : 1j * rows].reshape(2, -1).T
+        cells = [("triangle", Delaunay(points).simplices)]
+        meshio.write("mesh.vtu", meshio.Mesh(np.pad(points, [(0, 0), (0, 1)]), cells))
+        command = ("sample", "run", "--input", "mesh.vtu", "--output", "flow.npz", "sample.inflow=1")
+        yield f"{len(points):,} nodes, 50 steps", launch(*command, "sample.steps=50")
+    yield "10⁹ steps: refused", launch(*command, "sample.steps=1e9", status=2)
+
+
+def timeseries():
+    for rows in (17_000, 170_000):
+        hours = np.arange(rows)
+        values = np.sin(hours[:, None] / RNG.uniform(2, 30, 7)) + 0.1 * RNG.standard_normal((rows, 7))
+        cells = np.where(RNG.random(values.shape) < 0.1, "", values.astype(str))
+        stamps = (np.datetime64("2000-01-01T00:00") + hours.astype("timedelta64[h]")).astype(str)
+        source = table("date,a,b,c,d,e,f,g", np.column_stack([stamps, cells]))
+        if not Path("run").exists():
+            train("timeseries", "data.path=table.csv")
+        yield f"{rows:,} rows of 7 columns", launch("sample", "run", *source)
+    yield "a horizon of 10⁹: refused", launch("sample", "run", "sample.task=forecast", "sample.horizon=1e9", status=2)
+
+
+def tsp():
+    train("tsp")
+    command = ("sample", "run", "--output", "found.tour", "sample.polish=true")
+    launch(*command)  # to compile
+    for cities in (1000, 10_000):
+        yield f"{cities:,} cities, polished", launch(*command, *table("x,y", RNG.random((cities, 2))))
+    yield "200,000 cities: refused", launch(*command, *table("x,y", RNG.random((200_000, 2))), status=2)
+
+
+def splat():
+    train("splat", "data.embedded.train=1")
+    for count in (10_000, 100_000):
+        settings = (f"model.initializer.count={count}", "sample.steps=10", "sample.fill=0")
+        yield f"{count:,} Gaussians, 10 steps", launch("sample", "run", *settings)
+    frame = {"file_path": "a.png", "transform_matrix": np.eye(4).tolist()}
+    Path("transforms.json").write_text(json.dumps({"camera_angle_x": 1, "frames": [frame] * 100_000}))
+    yield "100,000 photos: refused", launch("sample", "run", "--input", "transforms.json", status=2)
+
+
+def fold():
+    from fold_files import helix, random_sequence, save
+
+    train("fold", "data.embedded=12")
+    for files in (100, 1000):
+        Path(str(files)).mkdir()
+        for number in range(files):
+            save(Path(f"{files}/{number}.pdb"), helix(random_sequence(number)))
+        yield f"{files:,} files, to the first step", train("fold", f"data.path={files}", run=f"run{files}")
+    Path("long.fasta").write_text(">long\n" + "MKTAYIAKQR" * 10_000)
+    yield "100,000 residues: refused", launch("sample", "run", "--input", "long.fasta", status=2)
+
+
+if __name__ == "__main__":
+    os.environ["OMP_NUM_THREADS"] = "1"
+    for measure in (meshgraphnet, timeseries, tsp, splat, fold):
+        if measure.__name__ in (sys.argv[1:] or [measure.__name__]):
+            with tempfile.TemporaryDirectory() as scratch:
+                os.chdir(scratch)
+                print(columns([{measure.__name__: work, **cost._asdict()} for work, cost in measure()]), flush=True)
