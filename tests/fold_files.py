@@ -1,6 +1,8 @@
 """Small structures of our own making, and the recipe's parts set up for tests."""
 
+from copy import deepcopy
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -25,9 +27,17 @@ needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the public files 
 AMINO_ACIDS = "ARNDCQEGHILKMFPSTWYV"
 
 
-def recipe(*overrides, preset="tiny"):
+@cache
+def merged(preset, overrides):
     layers = [*choose_layers([preset], FoldRecipe.presets, "default"), *override_layers(overrides)]
-    return FoldRecipe(merge(FoldRecipe.config_class, layers))
+    return merge(FoldRecipe.config_class, layers)
+
+
+def recipe(*overrides, preset="tiny", data=None):
+    """Merging is slow, so it is done once. The folder comes after it, since a merge makes its path absolute."""
+    config = deepcopy(merged(preset, overrides))
+    config.data.path = data
+    return FoldRecipe(config)
 
 
 def random_sequence(seed, length=30):

@@ -15,7 +15,7 @@ from launcher import UserError
 from launcher.randomness import Draw
 from launcher_recipes.fold import homology, library
 from launcher_recipes.fold.alignments import read_alignment
-from launcher_recipes.fold.components import from_ccd
+from launcher_recipes.fold.components import from_ccd, volumes
 from launcher_recipes.fold.crops import crop
 from launcher_recipes.fold.formats import read_structure
 from launcher_recipes.fold.residues import CENTRE, GAP, MASK, decode, encode, tables
@@ -36,7 +36,7 @@ def mutated(sequence, every=4):
 
 
 def corpus(*overrides):
-    return recipe("data.path=data", *overrides).corpus
+    return recipe(*overrides, data="data").corpus
 
 
 def splits_of(found):
@@ -321,10 +321,15 @@ def test_every_shared_structure_loads_and_a_run_mixes_all_kinds(tmp_path):
     for path in [*files, *sorted((SHARED / "distillation").iterdir())[:6]]:
         (tmp_path / "data" / path.parent.name).mkdir(parents=True, exist_ok=True)
         (tmp_path / "data" / path.parent.name / path.name).symlink_to(path)
-    fold = recipe("data.path=data", "data.strict=true", "data.datasets.negatives.fraction=0.2")
+    fold = recipe("data.strict=true", "data.datasets.negatives.fraction=0.2", data="data")
     assert len(fold.corpus.library.entries) == 8 + 28 + 5 + 10 + 3
     model, examples = fold.build_model(), [fold.example(at, Draw(0, "load", at, at)) for at in range(30)]
     assert {one.dataset for one in examples} == {"proteins", "complexes", "nucleic", "ligands", "negatives"}
     assert all(fold._terms(model, one, model(one.inputs), True)[0].isfinite() for one in examples)
     assert list(fold.corpus.held_out("val")) == ["proteins", "complexes", "nucleic", "ligands"]
+    chains = [one for entry in fold.corpus.library.entries for one in fold.corpus.library.load(entry).chains]
+    ligands = [(one.coords[:, CENTRE], one.component) for one in chains if one.component]
+    with np.errstate(invalid="ignore"):  # of atoms that were not seen
+        hands = np.concatenate([volumes(seen, one.stereocentres) * one.handedness for seen, one in ligands])
+    assert (hands > 0).sum() > 100 and not (hands < 0).any()
     assert all(read_structure(path).kind == "protein" for path in SHARED.glob("[cd][hi]*/*.pdb.gz"))

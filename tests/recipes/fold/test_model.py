@@ -230,9 +230,10 @@ def test_checkpointing_and_bf16_give_the_same_gradient(chains):
 
 
 def test_the_cycle_count_is_the_steps_and_no_global_generator_is_touched():
-    fold = recipe("model.cycles=4")
-    fold.example(0, Draw(0, "load", 1, 0))
+    # Drawn from first, so that no seed gives their states back.
+    torch.rand(1), np.random.rand(1000)
     states = torch.get_rng_state(), np.random.get_state()[1].copy()
+    fold = recipe("model.cycles=4")
     counts = [
         {len(fold.example(at, Draw(0, "load", step, at)).inputs.msa.tokens) for at in range(3)} for step in range(24)
     ]

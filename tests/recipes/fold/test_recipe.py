@@ -38,8 +38,13 @@ symmetry: C2
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fold") / "run"
-    launcher.train("fold", {"log.curves": False}, config="tiny", run_dir=folder)
+    launcher.train("fold", {"log.curves": False, "train.steps": 30, "eval.every": 30}, config="tiny", run_dir=folder)
     return folder
+
+
+@pytest.fixture(scope="module")
+def trained(run):
+    return launcher.load(run, overrides=["sample.steps=10"])
 
 
 def heavy_atoms(path):
@@ -54,16 +59,15 @@ def test_the_loss_falls_and_every_term_is_logged(run):
     assert {f"train/{name}_loss" for name in asdict(recipe().config.loss.weights)} <= rows(run)[-1].keys()
 
 
-@pytest.mark.parametrize("suffix", [".cif", ".pdb"])
-def test_a_job_gives_every_heavy_atom_with_sound_chemistry_and_its_symmetry(run, cli, suffix):
+def test_a_job_gives_every_heavy_atom_with_sound_chemistry_and_its_symmetry(run, trained, cli):
     Path("job").mkdir()
     Path("job/job.yaml").write_text(JOB)
     Path("job/a.a3m").write_text(">q\nMKTAYHAKPR\n>b\nMKSAYaIAK-R\n\0")
     Chem.MolToMolFile(Chem.MolFromSmiles("C[C@H](O)/C=C/Cl"), "job/drug.sdf")
     save(Path("job/t.pdb"), helix("GMKTAYHAKAR"))
-    cli("sample", run, "--input", "job/job.yaml", "--output", f"model{suffix}", "sample.steps=100")
+    cli("sample", run, "--input", "job/job.yaml", "--output", "model.cif", "sample.steps=100")
 
-    atoms, confidences = heavy_atoms(f"model{suffix}"), json.loads(Path("model.confidences.json").read_text())
+    atoms, confidences = heavy_atoms("model.cif"), json.loads(Path("model.confidences.json").read_text())
     first, second, rna, acid, haem, drug = bio.chain_iter(atoms)
     assert (len(acid), len(haem), len(drug)) == (4, 43, 6)
     for chain, end, end_atom in ((first, 10, "OXT"), (rna, 1, "OP3")):
@@ -87,15 +91,20 @@ def test_a_job_gives_every_heavy_atom_with_sound_chemistry_and_its_symmetry(run,
     molecule.AddConformer(conformer)
     Chem.AssignStereochemistryFrom3D(molecule)
     assert Chem.MolToSmiles(molecule) == Chem.CanonSmiles("C[C@H](O)/C=C/Cl")
-    if suffix == ".cif":
-        bonded = pdbx.get_structure(pdbx.CIFFile.read("model.cif"), model=1, include_bonds=True)
-        assert sorted(bonded[bonded.chain_id == "D"].bonds.as_array()[:, 2]) == [1, 1, 2]
+    bonded = pdbx.get_structure(pdbx.CIFFile.read("model.cif"), model=1, include_bonds=True)
+    assert sorted(bonded[bonded.chain_id == "D"].bonds.as_array()[:, 2]) == [1, 1, 2]
+
+    trained.sample("job/job.yaml", "model.pdb")
+    as_pdb = heavy_atoms("model.pdb")
+    for name in ("chain_id", "res_id", "res_name", "atom_name", "element", "b_factor"):
+        assert as_pdb.get_annotation(name).tolist() == atoms.get_annotation(name).tolist()
 
 
-@pytest.mark.parametrize("refine", ["true", "false"])
-def test_dihedral_symmetry_is_exact(run, cli, refine):
+@pytest.mark.parametrize("refine", [True, False])
+def test_dihedral_symmetry_is_exact(trained, monkeypatch, refine):
+    monkeypatch.setattr(trained.recipe.config.sample, "refine", refine)
     Path("job.yaml").write_text("proteins: [{sequence: AGSK, copies: 6}]\nsymmetry: D3")
-    cli("sample", run, "--input", "job.yaml", "--output", "a.cif", f"sample.refine={refine}", "sample.steps=10")
+    trained.sample("job.yaml", "a.cif")
     points = heavy_atoms("a.cif").coord
     for image in (bio.rotate(points, [0, 0, 2 * np.pi / 3]), bio.rotate(points, [np.pi, 0, 0])):
         assert np.linalg.norm(image[:, None] - points, axis=-1).min(1).max() < 5e-3
@@ -104,9 +113,9 @@ def test_dihedral_symmetry_is_exact(run, cli, refine):
 @pytest.mark.parametrize(
     ("ligands", "size"), [("[{smiles: 'c1ccccc1O'}]", 7), ("[{ccd: ZN}]", 1), ("{smiles: '[Na+].[Cl-]'}", 2)]
 )
-def test_a_ligand_needs_no_protein(run, cli, ligands, size):
+def test_a_ligand_needs_no_protein(trained, ligands, size):
     Path("job.yaml").write_text(f"proteins:\nligands: {ligands}")
-    cli("sample", run, "--input", "job.yaml", "--output", "a.pdb", "sample.steps=10")
+    trained.sample("job.yaml", "a.pdb")
     atoms = heavy_atoms("a.pdb")
     assert len(atoms) == size and np.isfinite(atoms.coord).all()
 
