@@ -59,7 +59,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("run", type=Path)
     parser.add_argument("--peers", type=Path, default=Path(".peers"), help="The peers' environment.")
-    parser.add_argument("--minutes", type=float, default=8, help="Of CSDI's training.")
+    parser.add_argument("--minutes", type=float, default=6, help="Of CSDI's training.")
     parser.add_argument("--draws", type=int, default=3)
     arguments = parser.parse_args()
     if arguments.run.suffix == ".npz":  # this file again, among the peers

@@ -92,8 +92,7 @@ def merge(schema: type[C], layers: Iterable[Layer]) -> C:
     merged = OmegaConf.structured(schema)
     for origin, values in layers:
         with _blaming(origin):
-            for key, value in values.items():
-                merged = OmegaConf.merge(merged, _typed({key: value}, schema, "", schema))
+            merged.merge_with(_typed(values, schema, "", schema))
     with _blaming(""):
         config = cast(C, OmegaConf.to_object(merged))
     _check_bounds(config, "")
@@ -167,7 +166,7 @@ def _typed_section(values: Any, kind: Any, key: str, schema: type) -> Any:
     hints = get_type_hints(kind) if is_dataclass(kind) else None
     if not isinstance(values, dict):
         raise UserError(f"{key} is a section. Set a key in it, such as {key}.{next(iter(hints or ['NAME']))}.")
-    typed: Any = OmegaConf.create()
+    typed: dict[str, Any] = {}
     for dotted, value in values.items():
         # A name that the user chooses may have dots of its own, if no key can follow it.
         is_leaf = hints is None and not is_dataclass(get_args(kind)[1])
@@ -178,8 +177,15 @@ def _typed_section(values: Any, kind: Any, key: str, schema: type) -> Any:
         inner = get_args(kind)[1] if hints is None else hints[name]
         if rest and not is_dataclass(inner) and get_origin(inner) is not dict:
             raise _unknown_key(f"{path}.{rest}", schema)
-        typed = OmegaConf.merge(typed, {name: _typed({rest: value} if rest else value, inner, path, schema)})
-    return OmegaConf.to_container(typed)
+        typed[name] = _joined(typed.get(name), _typed({rest: value} if rest else value, inner, path, schema))
+    return typed
+
+
+def _joined(old: Any, new: Any) -> Any:
+    """As OmegaConf merges, which would take a second for a whole config, key by key."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old | {name: _joined(old.get(name), value) for name, value in new.items()}
+    return new
 
 
 def _typed_scalar(text: str, kind: Any, key: str) -> Any:

@@ -1,5 +1,7 @@
 """The moving average of the weights."""
 
+from functools import cache
+
 from ema_pytorch import EMA
 from torch import nn
 
@@ -21,10 +23,12 @@ class Average:
             update_every=1,
             inv_gamma=10,
             power=1,
-            ignore_names={name for name, _ in live.named_buffers()},
             include_online_model=False,
             use_foreach=True,
         )
+        # Walking both models' modules at every update would cost more than the averaging.
+        walk = self.ema.get_params_iter
+        self.ema.get_params_iter, self.ema.get_buffers_iter = cache(lambda model: list(walk(model))), lambda _: []
 
     @property
     def updates(self) -> int:

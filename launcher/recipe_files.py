@@ -8,6 +8,7 @@ from types import ModuleType
 
 from .errors import UserError
 
+_importing: set[Path] = set()
 _before: dict[Path, set[str]] = {}  # the last recipe's folder, and the modules that were there before it
 
 
@@ -17,12 +18,18 @@ def import_file(path: Path) -> ModuleType:
     main = sys.modules["__main__"]
     if Path(getattr(main, "__file__", "")).absolute() == path:
         return main  # the script that is calling us, which must not run twice
+    if path in _importing:
+        raise UserError(f'{path} trains itself when it is imported. Put that call under `if __name__ == "__main__":`.')
     _enter(path.parent)
     # Its own name might be that of a module in use, such as `random`.
     spec = spec_from_file_location(f"launcher_recipe_{path.stem}", path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[spec.name] = module_from_spec(spec)
-    spec.loader.exec_module(module)
+    _importing.add(path)
+    try:
+        spec.loader.exec_module(module)
+    finally:
+        _importing.remove(path)
     return module
 
 

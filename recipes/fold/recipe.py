@@ -39,7 +39,6 @@ class Case(NamedTuple):
 
 
 class FoldRecipe(Recipe[FoldConfig]):
-    config_class = FoldConfig
     presets = Path(str(files("launcher_configs"))) / "fold"
     outputs = (".cif", ".pdb", ".mmcif")
 

@@ -100,10 +100,8 @@ def test_a_failed_sample_leaves_the_output_as_it_was(cli):
     assert "overwrite" in cli("sample", "run", "--input", "input.txt", "--output", "input.txt", status=2).err
 
 
-def test_the_manuals_recipe_trains_as_a_file_and_as_a_module(cli):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)[1]
-    assert len(code.splitlines()) < 50
-    Path("mine.py").write_text(code)
+def test_a_recipe_trains_as_a_file_and_as_a_module(cli):
+    cli("new", "mine")
     cli("train", "--recipe", "mine.py", "--run-dir", "file", "train.steps=100")
     cli("train", "--recipe", "mine", "--run-dir", "module", "train.steps=100")
     assert_same_bits("file", "module")

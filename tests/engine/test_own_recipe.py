@@ -81,6 +81,7 @@ def test_a_plain_scripts_random_data_and_split_repeat_and_do_not_overlap(cli, mi
         ("    outputs =", "    def state_dict(self): return {'n': 3}\n    outputs =", "dict of tensors"),
         ("    outputs =", "    def measure(self): return {'n': torch.ones(2)}\n    outputs =", "JSON"),
         ("def loss(", "def los(", "must define loss"),
+        ("import torch\n", "import launcher; launcher.train(__file__)\n", "trains itself"),
         ("(model(x + noise) - y) ** 2", "nn.functional.mse_loss(model(x), y)", 'reduction="none"'),
         (", split: str, quick: bool", "", r"must take \(self, split, quick\)"),
         ("nn.Linear(2, ", "nn.LazyLinear(", "0.weight has no shape yet"),
