@@ -46,8 +46,10 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # a user's names, in any locale
     status = 1  # stays so if an exception ends the program
     atexit.register(lambda: _leave_process_group(status))  # first, so that it runs after all others
-    sys.excepthook = lambda kind, error, trace: traceback.print_exception(kind, error, from_users_line(trace))
-    status = _run()
+    try:
+        status = _run()
+    finally:  # only now, because Typer puts in a hook of its own
+        sys.excepthook = lambda kind, error, trace: traceback.print_exception(kind, error, from_users_line(trace))
     sys.exit(status)
 
 

@@ -24,9 +24,6 @@ class SetConfig:
     distribution: Distribution = setting("uniform", "Where generated cities lie.")
     count: int | None = setting(None, "Instances. Unset, all of `path`, or 256. 0 drops the set.", at_least=0)
 
-    def __post_init__(self) -> None:
-        self.path = self.path and str(Path(self.path).expanduser().absolute())
-
 
 @dataclass(kw_only=True)
 class TourDataConfig(DataConfig):

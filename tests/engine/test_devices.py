@@ -59,10 +59,10 @@ def test_compiled_training_is_the_plain_one_and_new_sizes_compile_nothing(monkey
     torch.compiler.reset()
     counter = CompileCounterWithBackend("aot_eager")  # all of the compiler but its minutes of C++
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counter))
-    monkeypatch.setattr(torch._dynamo.config, "error_on_recompile", True)
     settings = [sizes, "train.steps=8", "log.every=1", "eval.every=4", "log.curves=false"]
     plain = launcher.train(name, settings, config="tiny")
-    compiled = launcher.train(name, [*settings, "train.compile=true"], config="tiny")
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        compiled = launcher.train(name, [*settings, "train.compile=true"], config="tiny")
     assert counter.frame_count > 0
     assert column(compiled, "train/loss") == pytest.approx(column(plain, "train/loss"), rel=1e-3)
 
