@@ -32,6 +32,13 @@ class _Terminal(logging.Handler):
             self.handleError(record)
 
 
+def _escape_raw_bytes(record: logging.LogRecord) -> bool:
+    """A file's name need not be UTF-8, and a message with its raw bytes could be neither shown nor logged."""
+    record.msg, record.args = record.getMessage().encode(errors="backslashreplace").decode(), ()
+    return True
+
+
+log.addFilter(_escape_raw_bytes)
 log.addHandler(_Terminal())
 log.setLevel(logging.INFO)
 log.propagate = False

@@ -11,6 +11,7 @@ import pytest
 from support import ROOT, TOY, TRAIN, assert_same_bits, column, rows, saved_steps
 
 import launcher
+from launcher.console import copied_to, log
 
 
 def test_a_run_tells_what_it_is_and_what_to_type_next(cli):
@@ -148,3 +149,10 @@ def test_imports_point_one_way():
         ours = [name for name in imported_by(file) if name.startswith(("launcher", "recipes"))]
         allowed = (f"recipes.{file.parent.name}.", "launcher.tables.")
         assert all(name in public or name.startswith(allowed) for name in ours), file
+
+
+def test_a_file_name_that_is_not_utf8_is_shown_and_logged(capsys):
+    with copied_to(Path("train.log")):
+        log.info("Reading %s", os.fsdecode(b"caf\xe9.csv"))
+    assert capsys.readouterr().out == "Reading caf\\udce9.csv\n"
+    assert Path("train.log").read_text().endswith("Reading caf\\udce9.csv\n")
