@@ -34,7 +34,9 @@ SETTINGS = [
     "train.device=cpu",
     "checkpoint.every=1",
     "log.every=2",
+    "log.curves=false",
     "eval.every=12",
+    "eval.examples=2",
 ]
 SECONDS_UNTIL_HUNG = 300
 

@@ -1,16 +1,19 @@
 import logging
 import os
 import signal
+import subprocess
 import sys
 from typing import NamedTuple
 
 import pytest
 import torch
+import warm
 from hypothesis import HealthCheck, settings
 
 from launcher.cli import main
 from launcher.console import log, tell_once
 from launcher.stopping import SIGNALS
+from launcher.trackers import Curves
 
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -25,7 +28,8 @@ def pytest_addoption(parser):
 @pytest.fixture(scope="session", autouse=True)
 def environment(request, tmp_path_factory):
     """Nothing reaches the network or the user's own folders, and every process has one thread."""
-    home = tmp_path_factory.mktemp("home")
+    home = tmp_path_factory.getbasetemp()
+    home = home.parent if "PYTEST_XDIST_WORKER" in os.environ else home  # so that the workers build data only once
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("SLURM_", "ACCELERATE_", "WANDB_"))]:
             patch.delenv(name)
@@ -34,6 +38,7 @@ def environment(request, tmp_path_factory):
         patch.setenv("WANDB_MODE", "offline")
         patch.setenv("WANDB_ERROR_REPORTING", "false")
         patch.setenv("OMP_NUM_THREADS", "1")
+        patch.setenv("TORCH_CPP_LOG_LEVEL", "ERROR")  # as the command does, before it imports torch
         patch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # it counts only before the GPU's first use
         if not request.config.getoption("--gpu"):
             patch.setenv("CUDA_VISIBLE_DEVICES", "")
@@ -53,6 +58,25 @@ def scratch(tmp_path, monkeypatch):
     yield
     for number, handler in handlers.items():
         signal.signal(number, handler)
+
+
+@pytest.fixture
+def warm_checks(monkeypatch):
+    """`launcher check` forks its runs, but for the one that shows whether a set's order matters."""
+    fresh = subprocess.run
+
+    def run(command, **options):
+        is_forked = command[1:3] == ["-m", "launcher"] and not command[-1].endswith("repeatable")
+        return warm.run(command[3:], options["env"]) if is_forked else fresh(command, **options)
+
+    monkeypatch.setattr(subprocess, "run", run)
+
+
+@pytest.fixture(autouse=True)
+def no_curves(request, monkeypatch):
+    """Drawing them would be most of a short run's time."""
+    if not request.node.get_closest_marker("curves"):
+        monkeypatch.setattr(Curves, "_draw", lambda _: None)
 
 
 class Result(NamedTuple):

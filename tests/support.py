@@ -5,17 +5,19 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
+import warm
 from safetensors.torch import load_file
+from warm import PATIENCE
 
 from launcher.check import loopback_environments
 
 ROOT = Path(__file__).parents[1]
 TOY = str(ROOT / "tests" / "toy.py")
 TRAIN = ("train", "--recipe", TOY, "--run-dir")
-PATIENCE = 240  # seconds until a process counts as hung
 
 
 def rows(run):
@@ -79,7 +81,12 @@ def finish(job, status=0):
 
 
 def run_job(*arguments, processes=1, status=0, **variables):
-    return finish(start_job(*arguments, processes=processes, **variables), status)
+    """Like `finish(start_job(...))`, and seconds sooner. Python's own start and end are left out."""
+    with ThreadPoolExecutor(processes) as pool:
+        job = list(pool.map(lambda env: warm.run(arguments, env | variables), loopback_environments(processes)))
+    output = "".join(process.stderr for process in job)
+    assert status is None or [process.returncode for process in job] == [status] * processes, output
+    return output
 
 
 def wait_until(condition):

@@ -7,7 +7,7 @@ from support import TOY
 from launcher import check
 from launcher.lookup import installed
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("warm_checks")]
 
 NAMES = [trial.name for trial in check.TRIALS]
 REPEATABLE, RESUME, ACCUMULATION, PROCESSES, EVALUATION = NAMES

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import TOY, TRAIN, assert_same_bits, column, finish, rows, run_job, saved_steps, start, tensors
+from support import TOY, TRAIN, assert_same_bits, column, finish, rows, saved_steps, start, start_job, tensors
 
 import launcher
 
@@ -49,7 +49,7 @@ def test_any_file_name_makes_a_recipe(cli, name):
 
 
 @pytest.mark.slow
-def test_a_new_recipe_passes_the_check(cli, mine):
+def test_a_new_recipe_passes_the_check(cli, mine, warm_checks):
     assert cli("check", "--recipe", mine).out.count("passed") == 5
 
 
@@ -98,7 +98,7 @@ def test_a_wrong_return_value_is_explained(mine, old, new, told):
 @pytest.mark.slow
 def test_an_error_shows_the_users_line_and_not_ours(mine):
     change(mine, "x, y = batch", "x, y, z = batch")
-    output = run_job(*MINE, "run", status=1)
+    output = finish(start_job(*MINE, "run"), status=1)
     assert 'mine.py", line' in output
     assert "x, y, z = batch" in output
     assert output.count('  File "') == 1

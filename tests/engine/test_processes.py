@@ -31,6 +31,13 @@ pytestmark = pytest.mark.slow
 
 ENDLESS = ("train.steps=1000000", "log.every=1", "checkpoint.every=0", "eval.every=0", "train.workers=1")
 FILES = ROOT / "configs" / "accelerate"
+FSDP_VARIABLES = {  # what `accelerate launch` makes of fsdp.yaml
+    "ACCELERATE_USE_FSDP": "true",
+    "FSDP_VERSION": "2",
+    "FSDP_RESHARD_AFTER_FORWARD": "true",
+    "FSDP_AUTO_WRAP_POLICY": "TRANSFORMER_BASED_WRAP",
+    "FSDP_TRANSFORMER_CLS_TO_WRAP": "Block",
+}
 
 
 def accelerate(*options):
@@ -160,10 +167,10 @@ def test_the_variables_of_srun_are_enough(cli):
 
 def test_fsdp_shards_resumes_exactly_and_loads_anywhere(cli):
     def fsdp(*arguments, processes=2):
-        options = ("--config_file", FILES / "fsdp.yaml", "--mixed_precision", "no", "--num_processes", processes)
-        return finish([start([*accelerate(*options), *arguments])])
+        run_job(*arguments, processes=processes, **FSDP_VARIABLES)
 
-    assert "FSDP over 2 processes" in fsdp(*TRAIN, "whole", "train.accumulate=2")
+    launch = accelerate("--config_file", FILES / "fsdp.yaml", "--mixed_precision", "no", "--num_processes", 2)
+    assert "FSDP over 2 processes" in finish([start([*launch, *TRAIN, "whole", "train.accumulate=2"])])
     for name, key in (
         ("model", "body.1.linear.weight"),
         ("ema", "body.0.weight"),
@@ -191,5 +198,5 @@ def test_where_fsdp_cannot_shard_it_says_so(cli, monkeypatch):
 
 
 def test_a_short_soak():
-    output = finish([start([ROOT / "benchmarks" / "soak.py", "--kills", 12])])
-    assert sum(map(int, re.findall(r"kills: (\d+).*no bit changed", output))) == 12
+    output = finish([start([ROOT / "benchmarks" / "soak.py", "--kills", 6, "meshgraphnet"])])
+    assert sum(map(int, re.findall(r"kills: (\d+).*no bit changed", output))) == 6

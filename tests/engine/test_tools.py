@@ -85,6 +85,7 @@ def test_compare_shows_what_differs(cli):
     assert "runs/_b" in cli("compare", "runs/b", status=2).err
 
 
+@pytest.mark.curves
 def test_a_run_keeps_a_current_picture_of_its_curves(cli):
     cli(*TRAIN, "run", "log.curves=true", "train.stop_at=6")
     halfway = Path("run/curves.png").read_bytes()

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 import wandb
-from support import TRAIN, assert_equal_tensors, assert_same_bits, column, rows, run_job, tensors
+from support import TRAIN, assert_equal_tensors, assert_same_bits, column, finish, rows, start_job, tensors
 
 
 class StandIn:
@@ -93,7 +93,7 @@ def test_training_goes_on_when_it_fails(cli, server, monkeypatch, failing):
 
 @pytest.mark.slow
 def test_the_real_client_offline():
-    output = run_job(*TRAIN, "run", "wandb.enabled=true", "wandb.upload=true", "note=findable")
+    output = finish(start_job(*TRAIN, "run", "wandb.enabled=true", "wandb.upload=true", "note=findable"))
     assert "wandb failed" not in output
     (record,) = Path("run/wandb").glob("offline-run-*/*.wandb")
     assert all(text in record.read_bytes() for text in (b"val/near/loss", b"findable", b"step-12"))

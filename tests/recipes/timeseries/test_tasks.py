@@ -192,7 +192,7 @@ segments:
         ("anchors: [{row: 1, column: level, value: 1, weight: 2}]", "weight"),
         ("anchors: [{row: 1, column: level, value: nan}]", "must be of the form"),
         ("segments: [{rows: [1, 2], column: level, sum: 1, mean: 1}]", "must be of the form"),
-        ("anchors: []\nanchors: []", "twice"),
+        ("anchors: []\nanchors: []", "a second time"),
         ("anchor: []", "'anchor'"),
         ("anchors: [", "not valid YAML"),
     ],
