@@ -12,6 +12,7 @@ from .encoders import Embedding, split_heads
 from .graph import distances, pick
 
 MOST_TABULATED = 1000  # cities whose whole heatmap is kept; a larger one is worked out a row at a time
+FEW_CITIES = 32  # up to which attention is quicker from tables of all pairs
 PAIR_WIDTH = 8
 
 
@@ -57,16 +58,31 @@ class Attention(Policy):
         self.keys, self.values = (split_heads(part(cities), self.heads) for part in (decoder.key, decoder.value))
         # The glimpse's output layer is applied here to the keys, once, and not to each step's glimpse.
         self.pointers = decoder.output(decoder.pointer(cities)).mT / math.sqrt(cities.shape[-1])
+        self.tables = self._tabulate() if self.cities <= FEW_CITIES else None
+
+    def _tabulate(self) -> tuple[Tensor, Tensor]:
+        """Scores are linear in the query, and logits in the weights, so no step needs the model's width."""
+        queries = split_heads(torch.cat([self.by_first, self.by_last], 1), self.heads)
+        scores = self.keys / math.sqrt(self.keys.shape[-1]) @ queries.mT
+        return scores.flatten(1, 2), (self.values @ self.pointers.unflatten(1, (self.heads, -1))).flatten(1, 2).mT
 
     def scores(self, first: Tensor, last: Tensor, visited: Tensor) -> Tensor:
         closed = torch.where(visited, -math.inf, 0.0)
         return (self.logits(first, last, closed) + closed).log_softmax(-1)
 
     def logits(self, first: Tensor, last: Tensor, closed: Tensor) -> Tensor:
-        query = split_heads(pick(self.by_first, first) + pick(self.by_last, last), self.heads)
-        mask = closed[:, None].to(query.dtype)
-        glimpse = functional.scaled_dot_product_attention(query, self.keys, self.values, mask)
-        logits = (glimpse.transpose(1, 2).flatten(2) @ self.pointers).float()
+        if self.tables:
+            # Tours are the last axis here, because a softmax along so short a one would be slow.
+            by_end, by_weight = self.tables
+            ends = by_end.new_zeros(self.batch, by_end.shape[2], first.shape[1])
+            ends.scatter_(1, torch.stack([first, last + self.cities + 1], 1), 1)
+            scores = (by_end @ ends).unflatten(1, (self.heads, -1)) + closed.mT.contiguous()[:, None]
+            logits = (by_weight @ scores.softmax(2).flatten(1, 2)).mT.contiguous().float()
+        else:
+            query = split_heads(pick(self.by_first, first) + pick(self.by_last, last), self.heads)
+            mask = closed[:, None].to(query.dtype)
+            glimpse = functional.scaled_dot_product_attention(query, self.keys, self.values, mask)
+            logits = (glimpse.transpose(1, 2).flatten(2) @ self.pointers).float()
         return self.clip * logits.tanh() if self.clip else logits
 
 

@@ -42,6 +42,8 @@ def construct(
     for step in range(policy.cities):
         if step == 0 and starts is not None:
             last = starts
+        elif step == policy.cities - 1:
+            last = visited.byte().argmin(-1)
         elif uniforms is None:
             last = policy.scores(first, last, visited).argmax(-1)
         else:

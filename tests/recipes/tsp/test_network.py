@@ -235,3 +235,15 @@ def test_the_warm_up_blends_from_the_moving_mean_and_stays_at_the_end():
     baseline.observe(5)
     values = [baseline.expect(network(), None, torch.tensor([[0.0, 2.0]]), step)[0][0, 0] for step in (1, 3, 5, 500)]
     assert values == pytest.approx([9, 5, 1, 1])
+
+
+@pytest.mark.parametrize("decoder", ["attention", "guided"])
+def test_tabulated_attention_is_the_plain_one(monkeypatch, decoder):
+    def likelihood_and_gradient():
+        found = search.log_likelihood(model(cities(2, 5)), every_tour(5)[:, ::7].expand(2, -1, -1), False)
+        return found, gradient(model, found.sum())
+
+    model = network(decoder=decoder)
+    tabulated = likelihood_and_gradient()
+    monkeypatch.setattr(decoders, "FEW_CITIES", 0)
+    torch.testing.assert_close(tabulated, likelihood_and_gradient(), rtol=1e-4, atol=1e-4)
