@@ -10,10 +10,11 @@ import time
 import launcher
 from launcher.console import columns, quiet
 
-COMMON = {"eval.every": 0, "checkpoint.every": 0, "log.curves": False, "train.threads": 1, "train.device": "cpu"}
+COMMON = {"eval.every": 0, "checkpoint.every": 0, "log.curves": False, "train.device": "cpu"}
+COMMON |= {"train.threads": 1, "train.workers": 0}  # so that all the work is on this process's clock
 REFERENCE = {
     "data.noise": 0.01,
-    "train": {"batch_size": 1, "workers": 0},
+    "train.batch_size": 1,
     "optimizer.lr": 1e-3,
     "schedule": {"name": "cosine", "warmup": 100},
 }

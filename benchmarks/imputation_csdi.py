@@ -23,16 +23,19 @@ def report(name, seconds, filled, truth, hidden):
 
 
 def ours(run, data):
+    import torch
+
     import launcher
     from launcher_recipes.timeseries.trials import gap_trial
 
     trained = launcher.load(run, {"train.device": "cpu", "train.threads": 1})
     parts, filler = trained.recipe.parts, trained.recipe.filler(trained.model)
-    rows, window = parts.rows["test"], parts.window
+    rows, window = range(len(parts.series))[parts.rows["test"]], parts.window
     series = parts.series[rows.start - window : rows.stop - len(rows) % window]
     hidden = gap_trial(series, window, "point10").hidden
     started = time.process_time()
-    filled = filler.estimate(series.hiding(hidden), np.random.default_rng(0)).centre
+    with torch.no_grad():
+        filled = filler.estimate(series.hiding(hidden), np.random.default_rng(0)).centre
     report("ours", time.process_time() - started, filled, series.values, hidden)
     truth, hidden = (array[window:].reshape(-1, window, array.shape[1]) for array in (series.values, hidden))
     np.savez(data, train=parts["train"].values, truth=truth, hidden=hidden)

@@ -40,7 +40,7 @@ model:
 loss:
   weights:
     {distance: 2, omega: 0.7, theta: 0.7, phi: 0.7, masked_msa: 0.1, backbone_fape: 0.3, atom_fape: 0.3, torsion: 0.5}
-train: {steps: 6000, batch_size: 1, threads: 1}
+train: {steps: 6000, batch_size: 1, threads: 1, workers: 1}
 optimizer: {name: muon, lr: 0.004, weight_decay: 0.05, clip: 1.0}
 schedule: {name: cosine, warmup: 100, floor: 0.02}
 ema: {decay: 0.998}

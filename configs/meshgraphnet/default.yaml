@@ -10,7 +10,7 @@ data:
   quick_trajectories: 6
 model: {features: physics, blocks: 4, width: 32, hidden_layers: 1, activation: silu, loss: l1, pressure_weight: 0.1}
 # Graphs this small gain nothing from more threads.
-train: {steps: 15000, batch_size: 1, threads: 1}
+train: {steps: 15000, batch_size: 1, threads: 1, workers: 1}
 optimizer: {name: muon, lr: 0.004, weight_decay: 0.01, clip: 1.0}
 schedule: {name: cosine, warmup: 100}
 ema: {decay: 0.998}
