@@ -27,7 +27,7 @@ WORK = {
     "pomo50": ("pomo", "50", "ours", ["RL4CO"]),
     "help": ("start", "--help", "ours", ["import_torch"]),
     "recipes": ("start", "recipes", "ours", ["import_torch"]),
-    "processes": ("processes", "", "two_processes", ["one_process"]),
+    "processes": ("processes", "", "two_processes", ["one_process", "two_that_never_talk"]),
 }
 
 
