@@ -8,11 +8,13 @@ from pathlib import Path
 from subprocess import CompletedProcess
 
 from launcher.cli import main
+from launcher.lookup import installed
 from launcher.trackers import Curves
 
 PATIENCE = 240  # seconds until a process counts as hung
 SERVER = multiprocessing.get_context("forkserver")
-SERVER.set_forkserver_preload(["launcher.training", "torch._dynamo", "matplotlib.figure", "scipy.spatial", "numba"])
+RECIPES = [f"launcher_recipes.{name}.recipe" for name in installed()]
+SERVER.set_forkserver_preload(["launcher.training", "torch._dynamo", "matplotlib.figure", *RECIPES])
 
 
 def run(arguments, environment):

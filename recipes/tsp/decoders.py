@@ -58,9 +58,9 @@ class Attention(Policy):
         self.keys, self.values = (split_heads(part(cities), self.heads) for part in (decoder.key, decoder.value))
         # The glimpse's output layer is applied here to the keys, once, and not to each step's glimpse.
         self.pointers = decoder.output(decoder.pointer(cities)).mT / math.sqrt(cities.shape[-1])
-        self.tables = self._tabulate() if self.cities <= FEW_CITIES else None
+        self.tables = self._tabulate() if self.cities <= FEW_CITIES else ()
 
-    def _tabulate(self) -> tuple[Tensor, Tensor]:
+    def _tabulate(self) -> tuple[Tensor, ...]:
         """Scores are linear in the query, and logits in the weights, so no step needs the model's width."""
         queries = split_heads(torch.cat([self.by_first, self.by_last], 1), self.heads)
         scores = self.keys / math.sqrt(self.keys.shape[-1]) @ queries.mT
@@ -71,19 +71,22 @@ class Attention(Policy):
         return (self.logits(first, last, closed) + closed).log_softmax(-1)
 
     def logits(self, first: Tensor, last: Tensor, closed: Tensor) -> Tensor:
-        if self.tables:
-            # Tours are the last axis here, because a softmax along so short a one would be slow.
-            by_end, by_weight = self.tables
-            ends = by_end.new_zeros(self.batch, by_end.shape[2], first.shape[1])
-            ends.scatter_(1, torch.stack([first, last + self.cities + 1], 1), 1)
-            scores = (by_end @ ends).unflatten(1, (self.heads, -1)) + closed.mT.contiguous()[:, None]
-            logits = (by_weight @ scores.softmax(2).flatten(1, 2)).mT.contiguous().float()
-        else:
-            query = split_heads(pick(self.by_first, first) + pick(self.by_last, last), self.heads)
-            mask = closed[:, None].to(query.dtype)
-            glimpse = functional.scaled_dot_product_attention(query, self.keys, self.values, mask)
-            logits = (glimpse.transpose(1, 2).flatten(2) @ self.pointers).float()
+        logits = (self._from_tables if self.tables else self._from_glimpse)(first, last, closed).float()
         return self.clip * logits.tanh() if self.clip else logits
+
+    def _from_glimpse(self, first: Tensor, last: Tensor, closed: Tensor) -> Tensor:
+        query = split_heads(pick(self.by_first, first) + pick(self.by_last, last), self.heads)
+        mask = closed[:, None].to(query.dtype)
+        glimpse = functional.scaled_dot_product_attention(query, self.keys, self.values, mask)
+        return glimpse.transpose(1, 2).flatten(2) @ self.pointers
+
+    def _from_tables(self, first: Tensor, last: Tensor, closed: Tensor) -> Tensor:
+        """Tours are the last axis here, because a softmax along so short a one would be slow."""
+        by_end, by_weight = self.tables
+        ends = by_end.new_zeros(self.batch, by_end.shape[2], first.shape[1])
+        ends.scatter_(1, torch.stack([first, last + self.cities + 1], 1), 1)
+        scores = (by_end @ ends).unflatten(1, (self.heads, -1)) + closed.mT.contiguous()[:, None]
+        return (by_weight @ scores.softmax(2).flatten(1, 2)).mT.contiguous()
 
 
 class HeatmapDecoder(nn.Module):
