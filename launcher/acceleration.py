@@ -13,6 +13,7 @@ from .config import TrainConfig
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # of glibc's malloc.h
 KEPT_BYTES, LARGEST_REUSED = 2**30, 2**25
+MOST_VARIANTS = 32  # of one layer's code: by width, with and without gradients, and for a size of 1
 
 
 def configure(settings: TrainConfig, device: torch.device) -> None:
@@ -31,6 +32,7 @@ def configure(settings: TrainConfig, device: torch.device) -> None:
 
 def compile_blocks(model: nn.Module) -> None:
     """In place, for all sizes at once. Repeated blocks share their code, and the glue between them stays Python."""
+    torch._dynamo.config.recompile_limit = MOST_VARIANTS
     for block in list(_blocks(model)) or _runnable(model):
         block.compile(dynamic=True)
 

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 from typing import NamedTuple
 
 import pytest
@@ -77,6 +78,17 @@ def no_curves(request, monkeypatch):
     """Drawing them would be most of a short run's time."""
     if not request.node.get_closest_marker("curves"):
         monkeypatch.setattr(Curves, "_draw", lambda _: None)
+
+
+@pytest.fixture
+def compiler(monkeypatch):
+    """Counts what is compiled. It is all of the compiler but its minutes of C++."""
+    from torch._dynamo.testing import CompileCounterWithBackend
+
+    torch.compiler.reset()
+    counter = CompileCounterWithBackend("aot_eager")
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counter))
+    return counter
 
 
 class Result(NamedTuple):

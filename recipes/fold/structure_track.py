@@ -35,6 +35,7 @@ class StructureLayer(nn.Module):
         self.to_springs, self.to_chirality = silent(edge, 6), silent(state, 1)
         self.to_torsions = nn.Sequential(nn.Linear(state, state), nn.ReLU(), silent(state, 2 * TORSIONS))
 
+    @torch.compiler.disable  # its factorisations would be compiled anew for each number of tokens
     def forward(
         self, inputs: Inputs, query: Tensor, pair: Tensor, state: Tensor, frames: Frames
     ) -> tuple[Tensor, Frames, Tensor, Springs]:

@@ -1,16 +1,14 @@
 """What can be shown of the GPU path without one."""
 
 from dataclasses import make_dataclass
-from functools import partial
 
 import pytest
 import torch
 from support import TOY, TRAIN, assert_same_bits, column
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils.data import TensorDataset, default_collate
 
 import launcher
-from launcher import Draws, Mean, Recipe, processes, training
+from launcher import Draws, Mean, Recipe, acceleration, processes, training
 from launcher.batches import Batches
 from launcher.devices import to_device
 from launcher.lookup import installed
@@ -54,16 +52,22 @@ def test_bf16_trains(cli, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "sizes"), [("meshgraphnet", "train.batch_size=1"), ("tsp", "data.cities=[7,15]")])
-def test_compiled_training_is_the_plain_one_and_new_sizes_compile_nothing(monkeypatch, name, sizes):
-    torch.compiler.reset()
-    counter = CompileCounterWithBackend("aot_eager")  # all of the compiler but its minutes of C++
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counter))
-    settings = [sizes, "train.steps=8", "log.every=1", "eval.every=4", "log.curves=false"]
+@pytest.mark.parametrize(
+    ("name", "sizes", "variants"),
+    [
+        ("meshgraphnet", "train.batch_size=1", 1),
+        ("tsp", "data.cities=[7,15]", 1),
+        ("timeseries", "train.batch_size=5", 1),
+        ("splat", "data.embedded.points=[30,60]", 2),  # with and without gradients
+    ],
+)
+def test_compiling_changes_no_loss_and_new_sizes_compile_nothing(monkeypatch, compiler, name, sizes, variants):
+    monkeypatch.setattr(acceleration, "MOST_VARIANTS", variants)
+    settings = [sizes, "train.steps=6", "log.every=1", "eval.every=3", "eval.examples=1", "log.curves=false"]
     plain = launcher.train(name, settings, config="tiny")
-    with torch._dynamo.config.patch(error_on_recompile=True):
+    with torch._dynamo.config.patch(fail_on_recompile_limit_hit=True):
         compiled = launcher.train(name, [*settings, "train.compile=true"], config="tiny")
-    assert counter.frame_count > 0
+    assert compiler.frame_count > 0
     assert column(compiled, "train/loss") == pytest.approx(column(plain, "train/loss"), rel=1e-3)
 
 

@@ -9,6 +9,7 @@ import torch
 from fold_files import example, helix, ligand, moved, recipe, strand
 from torch.nn.functional import one_hot
 
+from launcher.acceleration import compile_blocks
 from launcher.randomness import Draw, Draws
 from launcher_recipes.fold import maps
 from launcher_recipes.fold.alignments import as_template
@@ -279,3 +280,16 @@ def test_faults_are_found(fold):
     beta = tables().slots[NAMES.index("ALA")]["CB"]
     atoms[0, beta] = atoms[5, beta] + 0.5
     assert all(counts(atoms)[:2])
+
+
+@pytest.mark.slow
+def test_compiling_changes_no_loss_and_a_new_crop_size_compiles_nothing(compiler):
+    layers = "[msa_row, msa_column, outer_product, triangle_outgoing, pair_transition, structure]"
+    fold = recipe(f"model.blocks=[{{layers: {layers}}}]")
+    plain, compiled, counts = stirred(fold), stirred(fold), []
+    compile_blocks(compiled)
+    for sequence in ("DFEAYRKHL", "DFEAYRKHLMN", "DFEAYRKHLMNPQ"):
+        one = example(fold.config, helix(sequence), cycles=1)
+        assert terms(fold, compiled, one) == pytest.approx(terms(fold, plain, one), rel=1e-3, abs=1e-5)
+        counts.append(compiler.frame_count)
+    assert counts[0] == counts[-1] > 0
