@@ -87,7 +87,7 @@ def store(cache: Path, structures: Iterable[tuple[str, Structure]], faults: list
         chains = structure.chains
         stacked = {str(e): np.stack(rows) for e in sorted(set(structure.entities)) if (rows := chains[e].alignment)}
         if stacked:
-            np.savez(cache / f"{number}-alignments.npz", allow_pickle=False, **stacked)
+            np.savez(cache / f"{number}-alignments.npz", **stacked)
         keys = [_modelled(one) if len(one) > 1 and not one.component else None for one in chains]
         sequences = [numbers.setdefault(key, len(numbers)) if key else -1 for key in keys]
         arrays = (structure.joined("tokens"), structure.coords, *stacked.values())

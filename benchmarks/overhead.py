@@ -1,0 +1,60 @@
+"""The share of each `default` preset's training time that goes to waiting for data, logging, EMA and saving.
+
+    python benchmarks/overhead.py [--whole] [RECIPE]... [KEY=VALUE]...
+
+It times the real loop, without evaluation, as far as the first checkpoint. A worker needs the second core to be free.
+"""
+
+import argparse
+import tempfile
+from contextlib import ExitStack
+from unittest.mock import patch
+
+import torch
+
+import launcher
+from launcher import training
+from launcher.batches import Batches
+from launcher.console import columns, quiet
+from launcher.ema import Average
+from launcher.lookup import installed
+from launcher.loop import Loop
+from launcher.profiling import Stopwatch
+from launcher.recorder import Recorder
+
+WATCHED = {
+    "logging": (Recorder, "add_row"),
+    "ema": (Average, "update"),
+    "saving": (Recorder, "save"),
+    "all": (Loop, "run"),
+}
+
+
+def measure(name, settings, is_whole):
+    stop = "null" if is_whole else training.configure(name, [], settings).config.checkpoint.every
+    watch, stream = Stopwatch(torch.device("cpu")), Batches.stream
+    watch.seconds = dict.fromkeys(["data", *WATCHED], 0.0)
+
+    def timed_stream(*arguments):
+        batches = stream(*arguments)
+        while True:
+            yield watch.timed("data", next)(batches)
+
+    with quiet(), tempfile.TemporaryDirectory() as folder, ExitStack() as patches:
+        patches.enter_context(patch.object(Batches, "stream", timed_stream))
+        for part, (owner, method) in WATCHED.items():
+            patches.enter_context(patch.object(owner, method, watch.timed(part, getattr(owner, method))))
+        launcher.train(name, ["train.device=cpu", "eval.every=0", f"train.stop_at={stop}", *settings], run_dir=folder)
+    whole = watch.seconds.pop("all")
+    parts = watch.seconds | {"together": sum(watch.seconds.values())}
+    return {"recipe": name, "seconds": whole} | {part: f"{seconds / whole:.1%}" for part, seconds in parts.items()}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--whole", action="store_true", help="To the last step.")
+    arguments = parser.parse_args()
+    settings = [word for word in arguments.words if "=" in word]
+    for name in [word for word in arguments.words if "=" not in word] or installed():
+        print(columns([measure(name, settings, arguments.whole)]), flush=True)
