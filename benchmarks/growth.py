@@ -1,12 +1,10 @@
-"""Each recipe's command at a usual size and at ten times that, and how soon it refuses an input past its limit.
+"""Each recipe's command at a usual size and at ten times that.
 
     python benchmarks/growth.py [RECIPE]...
 
 The models have the `default` sizes. Their cost hardly depends on their weights, so each is trained for one step.
-A refusal runs under a cap on memory.
 """
 
-import json
 import os
 import sys
 import tempfile
@@ -42,7 +40,6 @@ def meshgraphnet():
         meshio.write("mesh.vtu", meshio.Mesh(np.pad(points, [(0, 0), (0, 1)]), cells))
         command = ("sample", "run", "--input", "mesh.vtu", "--output", "flow.npz", "sample.inflow=1")
         yield f"{len(points):,} nodes, 50 steps", launch(*command, "sample.steps=50")
-    yield "10⁹ steps: refused", launch(*command, "sample.steps=1e9", status=2)
 
 
 def timeseries():
@@ -55,7 +52,6 @@ def timeseries():
         if not Path("run").exists():
             train("timeseries", "data.path=table.csv")
         yield f"{rows:,} rows of 7 columns", launch("sample", "run", *source)
-    yield "a horizon of 10⁹: refused", launch("sample", "run", "sample.task=forecast", "sample.horizon=1e9", status=2)
 
 
 def tsp():
@@ -64,7 +60,6 @@ def tsp():
     launch(*command)  # to compile
     for cities in (1000, 10_000):
         yield f"{cities:,} cities, polished", launch(*command, *table("x,y", RNG.random((cities, 2))))
-    yield "200,000 cities: refused", launch(*command, *table("x,y", RNG.random((200_000, 2))), status=2)
 
 
 def splat():
@@ -72,9 +67,6 @@ def splat():
     for count in (10_000, 100_000):
         settings = (f"model.initializer.count={count}", "sample.steps=10", "sample.fill=0")
         yield f"{count:,} Gaussians, 10 steps", launch("sample", "run", *settings)
-    frame = {"file_path": "a.png", "transform_matrix": np.eye(4).tolist()}
-    Path("transforms.json").write_text(json.dumps({"camera_angle_x": 1, "frames": [frame] * 100_000}))
-    yield "100,000 photos: refused", launch("sample", "run", "--input", "transforms.json", status=2)
 
 
 def fold():
@@ -86,8 +78,6 @@ def fold():
         for number in range(files):
             save(Path(f"{files}/{number}.pdb"), helix(random_sequence(number)))
         yield f"{files:,} files, to the first step", train("fold", f"data.path={files}", run=f"run{files}")
-    Path("long.fasta").write_text(">long\n" + "MKTAYIAKQR" * 10_000)
-    yield "100,000 residues: refused", launch("sample", "run", "--input", "long.fasta", status=2)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import UserError
+from ..errors import UserError, require_at_most
 from ..text import decode
 from .numerals import USUAL_MARKERS, is_number
 from .stamps import looks_like_time
@@ -108,6 +108,9 @@ def read_sheet(path: Path) -> Sheet:
     lines = io.StringIO(text, newline="").readlines()
     csv.field_size_limit(MOST_BYTES)
     separator = _separator(lines, path)
+    if text.count(separator) + len(lines) > MOST_CELLS:  # then they are counted before any is kept
+        cells = sum(map(len, csv.reader(lines, delimiter=separator)))
+        require_at_most(MOST_CELLS, cells, "cells", path, "Cut it into parts.")
     sources, rows = _records(lines, separator, path)
     start, has_header = _find_header(rows, path)
     first = start + has_header

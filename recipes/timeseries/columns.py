@@ -13,6 +13,7 @@ from launcher.tables.numerals import USUAL_MARKERS, Style
 from .config import SeriesDataConfig
 
 MOST_MARKERS = 10  # kinds of them with a digit, in a column; more would be numbers in a spelling that we cannot read
+VOTING_ROWS, VOTING_CELLS = 2000, 500_000  # at most, that decide the decimal mark
 LARGE_CODES = (99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 99999, 32767, 1e20, 1e30)
 SENTINELS = {-1, -9, -99, -100, -200, -32768, 65535, *LARGE_CODES, *(-value for value in LARGE_CODES)}
 
@@ -20,7 +21,8 @@ SENTINELS = {-1, -9, -99, -100, -200, -32768, 65535, *LARGE_CODES, *(-value for 
 def decimal_mark(sheet: Sheet, rows: list[int], config: SeriesDataConfig) -> str:
     if config.decimal:
         return "." if config.decimal == "point" else ","
-    votes = numerals.marks_shown(cell.strip() for row in rows[:: 1 + len(rows) // 2000] for cell in sheet.rows[row])
+    stride = 1 + max(len(rows) // VOTING_ROWS, len(rows) * len(sheet.header) // VOTING_CELLS)
+    votes = numerals.marks_shown(cell.strip() for row in rows[::stride] for cell in sheet.rows[row])
     for doubtful, is_likely in (("?,", sheet.separator != ","), ("?.", sheet.separator == ";")):
         if votes[doubtful] and is_likely and not votes["."] + votes[","]:
             raise UserError(

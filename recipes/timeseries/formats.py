@@ -86,8 +86,9 @@ def to_table(sheet: Sheet, config: SeriesDataConfig, trained: Mapping[str, Any] 
     for index in candidates:
         if column := read_column(sheet, index, rows, mark, config, is_required=trained is not None):
             found[index] = column
-    if not found or len(found) > MOST_COLUMNS:
-        raise UserError(f"{sheet.name} has {len(found)} columns of numbers, and needs 1 to {MOST_COLUMNS}.")
+        require_at_most(MOST_COLUMNS, len(found), "or more columns of numbers", sheet.name, "Set data.ignore.")
+    if not found:
+        raise UserError(f"{sheet.name} has no columns of numbers.")
     values = np.full((slots[-1] + 1, len(found)), np.nan)
     values[slots] = np.column_stack([numbers for numbers, _ in found.values()])
     styles, slot_of = [style for _, style in found.values()], dict(zip(rows, slots.tolist(), strict=True))

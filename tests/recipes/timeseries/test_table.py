@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from launcher import UserError
+from launcher.tables import sheet
 from launcher_recipes.timeseries.config import SeriesDataConfig
 from launcher_recipes.timeseries.formats import read_table
 from launcher_recipes.timeseries.writing import Layout
@@ -221,7 +222,8 @@ def test_markers_are_named_sentinels_warned_of_and_zero_is_a_value(capsys):
     [
         ("", "no rows"),
         ("a,b\n", "no rows"),
-        ("a,b\nx,y\nz,w\n", "no rows|0 columns"),
+        ("a,b\nx,y\nz,w\n", "no rows|no columns"),
+        pytest.param("\n".join(["1.5," * 299 + "2"] * 3), "257 or more columns of numbers", id="wide"),
         (b"PK\x03\x04\x00\x00\n\x00\x01\n", "not a text table"),
         (CLEAN.replace("02-02", "02-01"), "line 4 and table.csv line 5 have the same time, 2024-02-01"),
         (CLEAN.replace("2024-01-31", "2024-31-31"), "line 3: '2024-31-31' is no date"),
@@ -268,3 +270,11 @@ def test_the_suffix_of_the_output_chooses_its_kind():
     written(table, name="out.parquet")
     assert parquet.read_table("out.parquet").to_pylist()[1] == {"date": "2024-01-31", "temp": 7, "rain": 2}
     assert written(read_table(Path("out.parquet"), SeriesDataConfig())).decode().splitlines()[1] == "2024-01-30,1.5,0"
+
+
+def test_too_many_cells_are_refused_before_any_is_kept_and_a_quoted_comma_is_none(monkeypatch):
+    monkeypatch.setattr(sheet, "MOST_CELLS", 6)
+    assert read('a,b\n1,"x,y"\n2,"z,w"\n').values.tolist() == [[1], [2]]
+    monkeypatch.delattr(sheet, "_records")
+    with pytest.raises(UserError, match="has 8 cells, and the limit is 6"):
+        read("a,b\n1,2\n3,4\n5,6\n")
