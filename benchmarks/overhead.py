@@ -1,8 +1,8 @@
 """The share of each `default` preset's training time that goes to waiting for data, logging, EMA and saving.
 
-    python benchmarks/overhead.py [--whole] [RECIPE]... [KEY=VALUE]...
+    python benchmarks/overhead.py [--share 0.2] [RECIPE]... [KEY=VALUE]...
 
-It times the real loop, without evaluation, as far as the first checkpoint. A worker needs the second core to be free.
+It times the real loop, without evaluation, for a share of its steps. A worker needs the second core to be free.
 """
 
 import argparse
@@ -30,8 +30,8 @@ WATCHED = {
 }
 
 
-def measure(name, settings, is_whole):
-    stop = "null" if is_whole else training.configure(name, [], settings).config.checkpoint.every
+def measure(name, settings, share):
+    stop = round(share * training.configure(name, [], settings).config.train.steps)
     watch, stream = Stopwatch(torch.device("cpu")), Batches.stream
     watch.seconds = dict.fromkeys(["data", *WATCHED], 0.0)
 
@@ -53,8 +53,8 @@ def measure(name, settings, is_whole):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*")
-    parser.add_argument("--whole", action="store_true", help="To the last step.")
+    parser.add_argument("--share", type=float, default=0.2)
     arguments = parser.parse_args()
     settings = [word for word in arguments.words if "=" in word]
     for name in [word for word in arguments.words if "=" not in word] or installed():
-        print(columns([measure(name, settings, arguments.whole)]), flush=True)
+        print(columns([measure(name, settings, arguments.share)]), flush=True)
