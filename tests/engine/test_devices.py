@@ -30,6 +30,20 @@ def test_no_tensor_is_made_on_a_fixed_device(name):
     assert total.item() == expected.item()
 
 
+@pytest.mark.parametrize("preset", ["tiny", "default"])
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("meshgraphnet", ["data.embedded={train: 1, val: 0, test: 0, frames: 5}"]), ("timeseries", []), ("tsp", [])],
+)
+def test_a_loss_and_its_gradient_never_wait_for_a_value(name, settings, preset):
+    """A meta tensor has no values, so reading one fails where a GPU would be waited for."""
+    recipe, meta = training.configure(name, [preset], ["eval.every=0", *settings]), torch.device("meta")
+    trainer = Trainer(recipe, processes.start(recipe.config.train))
+    (micro,), model = trainer.batches()[1], trainer.state.model.to(meta)
+    recipe.loss(model, to_device(micro.data, meta), Draws(0, "model", 1, micro.positions, meta)).total.backward()
+    assert any(parameter.grad is not None and parameter.grad.is_meta for parameter in model.parameters())
+
+
 @pytest.mark.parametrize("name", installed())
 def test_bf16_trains(cli, name):
     settings = ("train.steps=2", "log.every=1", "eval.every=0", "log.curves=false")
