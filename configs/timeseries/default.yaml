@@ -1,5 +1,5 @@
 # About ten minutes on two cores, for a table of seven columns. A short table stops early.
-train: {steps: 6000, batch_size: 16, threads: 1, workers: 1}
+train: {steps: 10000, batch_size: 16, threads: 1, workers: 1}
 optimizer: {name: muon, lr: 0.003, weight_decay: 0.05, clip: 1.0}
 schedule: {name: cosine, warmup: 100}
 ema: {decay: 0.998}
