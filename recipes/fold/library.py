@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -85,7 +86,9 @@ def store(cache: Path, structures: Iterable[tuple[str, Structure]], faults: list
     for number, (file, structure) in enumerate(structures):
         structure.save(cache / f"{number}.npz")
         chains = structure.chains
-        stacked = {str(e): np.stack(rows) for e in sorted(set(structure.entities)) if (rows := chains[e].alignment)}
+        stacked: dict[str, Any] = {
+            str(e): np.stack(rows) for e in sorted(set(structure.entities)) if (rows := chains[e].alignment)
+        }
         if stacked:
             np.savez(cache / f"{number}-alignments.npz", **stacked)
         keys = [_modelled(one) if len(one) > 1 and not one.component else None for one in chains]
