@@ -1,6 +1,6 @@
 """The share of each `default` preset's training time that goes to waiting for data, logging, EMA and saving.
 
-    python benchmarks/overhead.py [--share 0.2] [RECIPE]... [KEY=VALUE]...
+    python benchmarks/overhead.py [--share 0.15] [RECIPE]... [KEY=VALUE]...
 
 It times the real loop, without evaluation, for a share of its steps. A worker needs the second core to be free.
 """
@@ -53,8 +53,8 @@ def measure(name, settings, share):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*")
-    parser.add_argument("--share", type=float, default=0.2)
-    arguments = parser.parse_args()
+    parser.add_argument("--share", type=float, default=0.15)
+    arguments = parser.parse_intermixed_args()
     settings = [word for word in arguments.words if "=" in word]
     for name in [word for word in arguments.words if "=" not in word] or installed():
         print(columns([measure(name, settings, arguments.share)]), flush=True)
