@@ -64,11 +64,9 @@ def cases():
     yield "100 million points", "sample", "splat", "--input", points(100_000_000)
     yield "20 million Gaussians", "sample", "splat", "model.initializer.count=2e7"
     yield "100,000 residues", "sample", "fold", "--input", written("a.fasta", ">a\n" + "MKTAYIAKQR" * 10_000)
-    values = ",".join(map(str, range(1, 101)))
-    yield "10⁶ runs of a sweep", "sweep", "--recipe", "tsp", *(f"{key}={values}" for key in SWEPT)
+    keys, values = ("seed", "train.steps", "train.batch_size"), ",".join(map(str, range(1, 101)))
+    yield "10⁶ runs of a sweep", "sweep", "--recipe", "tsp", *(f"{key}={values}" for key in keys)
 
-
-SWEPT = ("seed", "train.steps", "train.batch_size")
 
 if __name__ == "__main__":
     os.environ["OMP_NUM_THREADS"] = "1"

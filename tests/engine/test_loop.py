@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import TOY, TRAIN, assert_equal_tensors, assert_same_bits, checkpoint, column, rows, saved_steps, tensors
 
-import launcher
-from launcher import Draw, Draws, processes, training
+from launcher import Config, Draw, Draws, Recipe, processes, training
 from launcher.batches import Batches, divide
 from launcher.devices import to_device
 from launcher.randomness import seed_globals
@@ -243,18 +242,18 @@ def test_a_plain_dataclass_is_moved_to_the_device():
 
 
 def test_a_workers_tensors_arrive_with_their_values_types_and_strides():
-    def tensors():
+    def varied():
         grid = torch.arange(24.0).view(4, 6)
         small = [grid.T, grid[1:, ::2], grid[0].expand(3, 6), grid.bfloat16(), grid > 3, grid[:0], grid.sum()]
         return [*small, torch.empty(0), torch.arange(10**5)]
 
-    class Varied(launcher.Recipe):
+    class Varied(Recipe):
         build_model = training_set = loss = None
 
         def collate(self, examples):
-            return tensors()
+            return varied()
 
-    config = launcher.Config()
+    config = Config()
     config.train.workers, config.train.steps = 1, 1
     [[micro]] = Batches(Varied(config), range(3), 0, 0, 0, 1).stream(torch.device("cpu"))
-    torch.testing.assert_close(micro.data, tensors(), rtol=0, atol=0, check_stride=True)
+    torch.testing.assert_close(micro.data, varied(), rtol=0, atol=0, check_stride=True)
