@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, TensorDataset
+from torch.utils.data import Dataset, TensorDataset
 
 from .config import EvalConfig, TrainConfig
 from .errors import UserError
 from .randomness import Draw, derive_seed, seed_globals
 from .recipe import Examples, Recipe, defines
-from .workers import start_worker
+from .workers import loading
 
 CPU = torch.device("cpu")
 
@@ -106,23 +106,8 @@ class Batches(Dataset):
 
     def stream(self, device: torch.device) -> Generator[list[MicroBatch], None, None]:
         steps = range(self.first_step, self.settings.steps + 1)
-        loaded: Any = map(self.__getitem__, steps)
-        if self.settings.workers:
-            loaded = DataLoader(
-                self,
-                batch_size=None,
-                sampler=steps,
-                num_workers=self.settings.workers,
-                collate_fn=_unchanged,
-                worker_init_fn=start_worker,
-                generator=torch.Generator(),
-                pin_memory=device.type == "cuda",
-            )
-        for micro_batches in loaded:
-            if isinstance(micro_batches, UserError):
-                raise micro_batches
-            yield micro_batches
-
-
-def _unchanged(item: Any) -> Any:
-    return item
+        with loading(self, steps, self.settings.workers, device) as loaded:
+            for micro_batches in loaded:
+                if isinstance(micro_batches, UserError):
+                    raise micro_batches
+                yield micro_batches

@@ -9,14 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+PINNING = ("cuda", "xpu")
+
 
 def to_device(data: Any, device: torch.device) -> Any:
-    """Moves all that has a `to`, inside any mappings, sequences and dataclasses."""
+    """Moves all that has a `to` from the CPU, inside any mappings, sequences and dataclasses."""
     if device.type == "cpu":
         return data
     if isinstance(data, Tensor):
         # From pinned memory, a copy joins the GPU's queue and does not wait for it to empty.
-        is_pinned = device.type == "cuda" and data.is_cpu and data.layout == torch.strided
+        is_pinned = device.type in PINNING and data.is_cpu and data.layout == torch.strided
         return (data.contiguous().pin_memory() if is_pinned else data).to(device, non_blocking=is_pinned)
     if hasattr(data, "to"):
         return data.to(device)
@@ -34,6 +36,11 @@ def to_device(data: Any, device: torch.device) -> Any:
             for name, value in changed.items():
                 object.__setattr__(data, name, value)
     return data
+
+
+def tensor_like(like: Tensor, values: Any) -> Tensor:
+    """`like.new_tensor(values)`, which would wait for a GPU to finish all that it was given."""
+    return to_device(torch.tensor(values, dtype=like.dtype, device="cpu"), like.device)
 
 
 def to_floats(numbers: Sequence[Tensor | float]) -> list[float]:

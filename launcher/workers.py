@@ -1,18 +1,52 @@
-"""Sets up a process that prepares batches, so that it hands them over quickly."""
+"""The processes that prepare batches: how they start, hand a batch over, and end."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
 import torch
 from torch.multiprocessing.reductions import reduce_tensor
+from torch.utils.data import DataLoader, Dataset
 
+from .devices import PINNING
 from .stopping import ignore_signals
 
 LARGEST_COPIED = 2**18  # bytes
 
 
-def start_worker(number: int) -> None:
+@contextmanager
+def loading(items: Dataset, indices: range, workers: int, device: torch.device) -> Iterator[Iterator[Any]]:
+    """Those items in order, made ahead if there are workers."""
+    if not workers:
+        yield map(items.__getitem__, indices)
+        return
+    loader = DataLoader(
+        items,
+        batch_size=None,
+        sampler=indices,
+        num_workers=workers,
+        collate_fn=_unchanged,
+        worker_init_fn=_start_worker,
+        generator=torch.Generator(),
+        pin_memory=device.type in PINNING,
+    )
+    loaded: Any = iter(loader)
+    try:
+        yield loaded
+    finally:
+        # Torch and Python end a worker that is left over with SIGTERM, which ours ignore, and then wait for it.
+        loaded._shutdown_workers()
+        for worker in loaded._workers:
+            worker.kill()
+
+
+def _unchanged(item: Any) -> Any:
+    return item
+
+
+def _start_worker(number: int) -> None:
     ignore_signals(number)
     ForkingPickler.register(torch.Tensor, _copy_if_small)
 

@@ -72,6 +72,10 @@ class Toy(Recipe[ToyConfig]):
     def example(self, item, draw):
         if is_fault("unreadable", draw.step):
             raise UserError(f"example {item} is unreadable")
+        if is_fault("raise-in-example", draw.step):
+            raise ValueError("the toy's example failed")
+        if is_fault("stuck-in-example", draw.step):
+            time.sleep(300)
         rows = points(item)
         return item, rows + 0.05 * torch.from_numpy(draw.rng.standard_normal(rows.shape)).float()
 

@@ -1,6 +1,7 @@
 """Faults on one process. Those that need several, or a launcher, are in test_processes.py."""
 
 import json
+import multiprocessing
 import os
 import re
 import resource
@@ -276,3 +277,18 @@ assert (launcher.cached("race", str(pathlib.Path.cwd()), build) / "whole").exist
     finish(others)
     assert Path("builds").read_text() == "xx"
     assert sorted(path.name for path in cached("race", str(Path.cwd()), None).parent.iterdir()) == ["lock", "ready"]
+
+
+def test_no_worker_outlives_its_error(cli, monkeypatch):
+    """Python would wait for it at its exit, for ever."""
+    monkeypatch.setenv("TOY_FAULT", "raise-in-example:3")
+    with pytest.raises(ValueError, match="the toy's example failed") as kept:  # as an uncaught error is
+        cli(*TRAIN, "run", "train.workers=2")
+    assert (multiprocessing.active_children(), saved_steps("run")[-1]) == ([], 2), kept
+
+
+def test_a_stuck_worker_does_not_outlive_a_stop(cli, monkeypatch):
+    monkeypatch.setenv("TOY_FAULT", "stuck-in-example:3")
+    monkeypatch.setattr("torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL", 0.2)
+    cli(*TRAIN, "run", "train.workers=1", "train.stop_at=2")
+    wait_until(lambda: not multiprocessing.active_children())
