@@ -11,6 +11,7 @@ from .text import read_text, read_yaml
 
 if TYPE_CHECKING:
     from .api import load, resume, train
+    from .devices import tensor_like, to_device
     from .pictures import new_figure, set_title
     from .processes import share
     from .randomness import Draw, Draws
@@ -49,6 +50,8 @@ __all__ = [
     "stamp",
     "summed",
     "tell_once",
+    "tensor_like",
+    "to_device",
     "train",
     "whole_weights",
 ]
@@ -69,6 +72,8 @@ _LAZY = {
     "set_title": "pictures",
     "share": "processes",
     "summed": "sums",
+    "tensor_like": "devices",
+    "to_device": "devices",
     "train": "api",
     "whole_weights": "sharding",
 }

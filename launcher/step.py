@@ -108,7 +108,7 @@ class Stepper:
         if not math.isfinite(total):
             return "the loss is not finite"
         if not math.isfinite(gradient_norm):
-            return "the gradient is not finite"
+            return "the gradient is not finite" + (", so fp16's loss scale is lowered" if self.state.scaler else "")
         return None if count > 0 else "the loss has a count of 0"
 
     def _apply(self, step: int, sums: Sums, shares: list[Share]) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import permutations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -42,12 +42,6 @@ class Inputs:
     @property
     def is_atom(self) -> Tensor:
         return self.tokens >= ATOM
-
-    def to(self, device: torch.device) -> "Inputs":
-        def moved(value: Any) -> Any:
-            return value.to(device) if isinstance(value, Tensor) else type(value)(*map(moved, value))
-
-        return Inputs(*map(moved, vars(self).values()))
 
 
 class Masked(NamedTuple):

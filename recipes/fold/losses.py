@@ -34,11 +34,6 @@ class Example(NamedTuple):
     masked: Masked
     topology: Topology
 
-    def to(self, device: torch.device) -> "Example":
-        """The structure stays where it is: only the matched truth is moved."""
-        masked = Masked(*(tensor.to(device) for tensor in self.masked))
-        return self._replace(inputs=self.inputs.to(device), masked=masked, topology=self.topology.to(device))
-
 
 def losses(
     example: Example, prediction: Prediction, truth: Truth, builder: AtomBuilder, config: LossConfig, clamped: bool
@@ -46,12 +41,9 @@ def losses(
     inputs = example.inputs
     same_chain = inputs.chains == inputs.chains[:, None]
     ceilings = torch.where(same_chain, config.clamp_within, config.clamp_between) * (1 if clamped else torch.inf)
-    masked = cross_entropy(
-        prediction.msa[example.masked.where], example.masked.tokens[example.masked.where], reduction="none"
-    )
     return {
         **_map_losses(inputs, prediction, truth, builder),
-        "masked_msa": Mean.of(masked),
+        "masked_msa": _classified(prediction.msa, example.masked.tokens, example.masked.where),
         **_backbone_losses(inputs, prediction, truth, ceilings),
         **_atom_losses(example, prediction, truth, builder, ceilings),
         **_chemistry_losses(example, prediction, truth),
@@ -102,7 +94,7 @@ def frame_places(inputs: Inputs) -> tuple[Tensor, Tensor]:
 def _frames_at(places: Tensor, prediction: Prediction, truth: Truth) -> tuple[Frames, Frames, Tensor]:
     """The predicted and the true, and whether the truth has three atoms there that are not in a line."""
     triples = truth.atoms.flatten(0, 1)[places]
-    arms = normalize(triples[:, [0, 2]] - triples[:, 1:2], dim=-1)
+    arms = normalize(triples[:, ::2] - triples[:, 1:2], dim=-1)
     is_sound = truth.is_known.flatten()[places].all(1) & (arms.prod(1).sum(-1).abs() < 0.95)
     return frames(prediction.atoms.flatten(0, 1)[places]), frames(triples), is_sound
 
@@ -116,8 +108,7 @@ def _backbone_losses(inputs: Inputs, prediction: Prediction, truth: Truth, ceili
 
     poses = prediction.poses
     rotations, origins = (torch.stack(parts) for parts in zip(*(pose.frames for pose in poses), strict=True))
-    if inputs.is_atom.any():
-        rotations = torch.where(inputs.is_atom[:, None, None], frames(origins[:, places // SLOTS]).rotations, rotations)
+    rotations = torch.where(inputs.is_atom[:, None, None], frames(origins[:, places // SLOTS]).rotations, rotations)
     errors = length(Frames(rotations, origins).view(origins) - true_view)
 
     # The likelihood of Laplace distributions in three dimensions and in one, whose widths the layers predict.

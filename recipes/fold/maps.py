@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.linalg import cross
 from torch.nn.functional import normalize
 
+from launcher import tensor_like
+
 from .geometry import distances
 
 FAR = 20.0  # beyond it, every map has one last bin
@@ -48,7 +50,7 @@ def binned(maps: Maps) -> dict[str, Tensor]:
         "theta": torch.atan2(maps.theta[1], maps.theta[0]) % math.tau,
         "phi": maps.cos_phi.clamp(-1, 1).acos(),
     }
-    bins = {"distance": torch.bucketize(maps.distance, maps.distance.new_tensor(DISTANCE_EDGES))}
+    bins = {"distance": torch.bucketize(maps.distance, tensor_like(maps.distance, DISTANCE_EDGES))}
     for name, angle in angles.items():
         last = BINS[name] - 1
         bins[name] = torch.where(maps.distance > FAR, last, (angle / ANGLE_STEP).long().clamp(0, last - 1))
@@ -57,7 +59,7 @@ def binned(maps: Maps) -> dict[str, Tensor]:
 
 def distance_centres(like: Tensor) -> Tensor:
     """The middle of each bin but the last."""
-    edges = like.new_tensor([DISTANCE_EDGES[0] - 0.1, *DISTANCE_EDGES])
+    edges = tensor_like(like, [DISTANCE_EDGES[0] - 0.1, *DISTANCE_EDGES])
     return (edges[1:] + edges[:-1]) / 2
 
 

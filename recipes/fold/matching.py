@@ -8,6 +8,8 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from torch import Tensor
 
+from launcher import to_device
+
 from .geometry import superposition
 from .residues import ATOM, CENTRE, tables
 from .structure import Structure
@@ -37,7 +39,7 @@ def match(structure: Structure, crop: np.ndarray, predicted: Tensor) -> Truth:
     atoms = _match_side_chains(atoms, tokens, guess, is_related)
     is_known = np.isfinite(atoms[..., 0]) & (structure.joined("elements")[crop] > 0)
     arrays = (np.where(is_known[..., None], atoms, 0), is_known, is_related)
-    return Truth(*(torch.from_numpy(array).to(predicted.device) for array in arrays))
+    return to_device(Truth(*map(torch.from_numpy, arrays)), predicted.device)
 
 
 def _match_chains(structure: Structure, crop: np.ndarray, guess: np.ndarray) -> np.ndarray:

@@ -96,9 +96,10 @@ class FoldRecipe(Recipe[FoldConfig]):
             truth = match(example.structure, example.crop, prediction.atoms)
             sums = losses(example, prediction, truth, model.builder, self.config.loss, is_clamped)
         weights = asdict(self.config.loss.weights)
-        means: dict[str, Any] = {name: one.total / max(float(one.count), 1) for name, one in sums.items()}
+        counts = {name: prediction.atoms.new_zeros(()) + one.count for name, one in sums.items()}
+        means = {name: one.total / counts[name].clamp(min=1) for name, one in sums.items()}
         total = sum(weights[name] * mean for name, mean in means.items() if weights[name])
-        return total, {f"{name}_loss": Mean(means[name].detach(), bool(sums[name].count)) for name in weights}
+        return total, {f"{name}_loss": Mean(means[name].detach(), counts[name].clamp(max=1)) for name in weights}
 
     def evaluation_sets(self, split: str, quick: bool) -> dict[str, Lazy[Case]]:
         held_out, limit = self.corpus.held_out(split), self.config.data.quick_examples if quick else None

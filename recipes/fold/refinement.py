@@ -8,6 +8,8 @@ from scipy.sparse.csgraph import shortest_path
 from torch import Tensor
 from torch.nn.functional import pad
 
+from launcher import to_device
+
 from . import maps
 from .atoms import AtomBuilder
 from .features import Inputs
@@ -95,7 +97,7 @@ def refine(
 ) -> Tensor:
     """Atoms of (tokens, SLOTS, 3). Of the structure, only the chemistry is read."""
     device = inputs.tokens.device
-    symmetry, topology = symmetry or Symmetry.none(len(crop), device), Topology.of(structure, crop).to(device)
+    symmetry, topology = symmetry or Symmetry.none(len(crop), device), to_device(Topology.of(structure, crop), device)
     energy = Energy(inputs, prediction, builder, topology)
     frames = _starts(inputs, prediction, energy.chances, symmetry)
     for tolerance, share in zip(TOLERANCES, (1.0, 0.5), strict=True):

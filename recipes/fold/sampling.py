@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from launcher import UserError, log, some
+from launcher import UserError, log, some, to_device
 
 from . import maps
 from .config import FoldConfig, SampleConfig
@@ -32,7 +32,7 @@ def run(model: FoldNetwork, job: Job, config: FoldConfig, output: Path) -> None:
     rng = np.random.default_rng(config.seed)
     inputs, _ = featurize(structure, everything, config, config.model.cycles, rng, training=False)
     device = next(model.parameters()).device
-    symmetry = job.symmetry.to(device) if job.symmetry else None
+    symmetry = to_device(job.symmetry, device)
     result = predict(model, structure, everything, inputs, config.sample, symmetry)
 
     topology = Topology.of(structure, everything)
@@ -56,7 +56,7 @@ def predict(
     symmetry: Symmetry | None = None,
 ) -> Result:
     """Without a config, unrefined."""
-    inputs = inputs.to(next(model.parameters()).device)
+    inputs = to_device(inputs, next(model.parameters()).device)
     prediction = model(inputs)
     if not prediction.atoms.isfinite().all():
         raise UserError("The network's coordinates are not finite. Its training diverged: try an earlier --checkpoint.")

@@ -55,11 +55,13 @@ def relax(frames: Frames, springs: Springs, inputs: Inputs, rounds: int) -> Fram
         apart = distances(points)
         energies = ((stiffness * apart / 2 - tension) * apart).sum((1, 2)) + chirality_error(points, inputs)
         energies += 1e-3 * (points - before).square().sum((1, 2)) - 2 * (rotations * moments(points)).sum((1, 2, 3))
-        rotations, points = rotations[energies.argmin()], points[energies.argmin()]
+        best = energies.argmin(0, keepdim=True)  # without the axis, it would be read as a number
+        rotations, points = rotations[best][0], points[best][0]
     # A Newton step from the solution has the solve's gradient, without differentiating the factorisation.
     points = points + torch.cholesky_solve((forces(rotations, points) - system @ points).double(), factor).float()
     local = rotations.mT @ moments(points)
-    torque = (local - local.mT)[:, [2, 0, 1], [1, 2, 0]]
+    twist = local - local.mT
+    torque = torch.stack([twist[:, 2, 1], twist[:, 0, 2], twist[:, 1, 0]], 1)
     inertia = local.detach().diagonal(dim1=1, dim2=2).sum(-1, keepdim=True).abs() + 1
     return Frames(rotations @ rotations_from(torch.cat([inertia, torque / 2], -1)), points - points.mean(0) + centre)
 

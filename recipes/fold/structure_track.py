@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, softplus
 
+from launcher import tensor_like
+
 from .config import ModelConfig
 from .features import Inputs
 from .geometry import Frames, length
@@ -59,7 +61,7 @@ class StructureLayer(nn.Module):
             springs = Springs(UNIT * raw[..., :3], UNIT * softplus(scalars[0]), SHARPEST * (scalars[1:] - 3).sigmoid())
             frames = relax(frames, springs, inputs, self.relaxations)
             moved = frames.origins - step * chirality_gradient(frames.origins, inputs)
-        return state, Frames(frames.rotations, moved), turns + turns.new_tensor([1, 0]), springs
+        return state, Frames(frames.rotations, moved), turns + tensor_like(turns, [1, 0]), springs
 
 
 def in_full_precision(like: Tensor) -> torch.autocast:

@@ -47,9 +47,6 @@ class Symmetry(NamedTuple):
             )
         return cls(torch.from_numpy(sources), group[which], torch.from_numpy(is_bound))
 
-    def to(self, device: torch.device) -> "Symmetry":
-        return Symmetry(*(tensor.to(device) for tensor in self))
-
     def impose(self, frames: Frames) -> Frames:
         if not self.is_bound.any():
             return frames

@@ -12,6 +12,8 @@ from scipy.sparse import csr_array, eye_array
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from launcher import tensor_like
+
 from .components import SINGLE, Component, volumes
 from .conformers import NONMETALS
 from .geometry import length, signed_volumes
@@ -83,9 +85,6 @@ class Topology:
     def tokens(self) -> Tensor:
         return self.places // SLOTS
 
-    def to(self, device: torch.device) -> "Topology":
-        return replace(self, **{name: one.to(device) for name, one in vars(self).items() if isinstance(one, Tensor)})
-
     def between_tokens(self) -> "Topology":
         """Only the lengths and volumes that rigid tokens can change."""
         pairs, quads = (self.tokens[atoms].diff().any(1) for atoms in (self.pairs, self.quads))
@@ -111,7 +110,7 @@ class Topology:
         nearness = self.nearness[pairs[:, 0], pairs[:, 1]] if len(pairs) else np.zeros(0)
         limits = np.minimum(radii[elements[pairs]].sum(1), np.where(nearness == 1, THREE_BONDS_APART, np.inf))
         limits[(elements[pairs] == 16).all(1)] = DISULFIDE
-        return torch.from_numpy(pairs[nearness < 2]).to(atoms.device), atoms.new_tensor(limits[nearness < 2])
+        return tensor_like(self.pairs, pairs[nearness < 2]), tensor_like(atoms, limits[nearness < 2])
 
 
 def gaps(atoms: Tensor, pairs: Tensor) -> Tensor:

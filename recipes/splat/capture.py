@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from launcher import to_device
+
 from .cameras import Camera
 
 CAMERAS_FOR_DEPTH, POINTS_FOR_DEPTH = 32, 10_000
@@ -49,7 +51,7 @@ class Capture:
         return float(np.median([camera.width * camera.height for camera in self.cameras]))
 
     def view(self, index: int, device: torch.device) -> View:
-        return View(self.cameras[index], torch.from_numpy(self.photos[index]).to(device) / 255)
+        return View(self.cameras[index], to_device(torch.from_numpy(self.photos[index]), device) / 255)
 
     def positions(self, views: list[int]) -> np.ndarray:
         return np.stack([self.cameras[view].position for view in views])

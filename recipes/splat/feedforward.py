@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from launcher import tensor_like
+
 from . import sweep
 from .capture import Capture
 from .config import ModelConfig
@@ -54,10 +56,10 @@ class FeedForward(nn.Module):
         for witness in bundle.witnesses:
             pixels, _, is_seen = capture.cameras[witness].project(bundle.candidates)
             similarity = nn.functional.cosine_similarity(own, features(witness, pixels), dim=2)
-            likeness = likeness + similarity * own.new_tensor(is_seen) / len(bundle.witnesses)
-        cost, offsets = cost / sweep.LARGEST_MISMATCH, own.new_tensor(bundle.offsets)
+            likeness = likeness + similarity * tensor_like(own, is_seen) / len(bundle.witnesses)
+        cost, offsets = cost / sweep.LARGEST_MISMATCH, tensor_like(own, bundle.offsets)
         # Before any training, it prefers the depths at which the colours agree.
         odds = (10 * (self.judge(torch.stack([cost, likeness, offsets], 1))[:, 0].float() - cost)).softmax(1)
-        points = (odds[..., None] * own.new_tensor(bundle.candidates)).sum(1)
+        points = (odds[..., None] * tensor_like(own, bundle.candidates)).sum(1)
         match = torch.stack([odds.amax(1), (odds * cost).sum(1), (odds * likeness).sum(1)], 1)
         return points, colours, torch.cat([own[:, 0], colours, match], 1)

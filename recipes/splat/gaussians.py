@@ -7,6 +7,8 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from launcher import tensor_like, to_device
+
 from .cameras import NEAR, Camera
 from .harmonics import C0
 
@@ -47,7 +49,8 @@ def nearest(points: Tensor, count: int) -> Tensor:
     """Each point's nearest others, (points, count). Where there are too few, it stands in for them itself."""
     positions = points.detach().nan_to_num(0, 0, 0).cpu().numpy()
     found = KDTree(positions).query(positions, range(2, count + 2), workers=torch.get_num_threads())[1]
-    return torch.from_numpy(np.where(found < len(points), found, np.arange(len(points))[:, None])).to(points.device)
+    found = np.where(found < len(points), found, np.arange(len(points))[:, None])
+    return to_device(torch.from_numpy(found), points.device)
 
 
 def from_points(points: Tensor, colours: Tensor, degree: int, opacity: float) -> Tensor:
@@ -73,6 +76,6 @@ def bounded(gaussians: Tensor) -> Tensor:
 
 def pixel_sizes(gaussians: Tensor, cameras: list[Camera]) -> Tensor:
     """How wide a pixel is at each Gaussian, (count, 1), as a geometric mean over the cameras."""
-    positions = gaussians.new_tensor(np.stack([camera.position for camera in cameras]))
+    positions = tensor_like(gaussians, np.stack([camera.position for camera in cameras]))
     distances = (gaussians[:, None, MEAN] - positions).norm(dim=2).clamp(min=NEAR)
-    return (distances / gaussians.new_tensor([camera.fx for camera in cameras])).log().mean(1, keepdim=True).exp()
+    return (distances / tensor_like(gaussians, [camera.fx for camera in cameras])).log().mean(1, keepdim=True).exp()

@@ -5,6 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from launcher import tensor_like
+
 from .config import ModelConfig, SceneOptimizerConfig
 from .evidence import Evidence
 from .fitting import Fit, Memory, Start
@@ -63,7 +65,7 @@ class LearnedOptimizer(nn.Module):
         if self.adapt is not None:
             state = self.adapt(start.features).float()
         elif self.config.state == "random":
-            state = torch.from_numpy(np.random.default_rng(seed).standard_normal(shape, np.float32)).to(start.gaussians)
+            state = tensor_like(start.gaussians, np.random.default_rng(seed).standard_normal(shape, np.float32))
         else:
             state = start.gaussians.new_ones(shape)
         return {"state": self.config.state_scale * state, "visits": start.gaussians.new_zeros(shape[0], 1)}

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from launcher import UserError
+from launcher import UserError, to_device
 
 from . import adam, initializers
 from .config import ModelConfig
@@ -42,7 +42,8 @@ class Splatter(nn.Module):
         if self.initializer is not None and own.name == "network":
             count = own.count or max(1, initializers.by_density(task.capture, own.density, most))
             return self.initializer(task.capture, task.context, count, rng)
-        return Start(initializers.initialize(task.capture, task.context, self.config, most, fill, rng).to(self.device))
+        gaussians = initializers.initialize(task.capture, task.context, self.config, most, fill, rng)
+        return Start(to_device(gaussians, self.device))
 
     def scene_optimizer(self, task: Task, horizon: int) -> SceneOptimizer | None:
         """Only Adam is told how many steps it has."""

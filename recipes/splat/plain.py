@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from launcher import tensor_like
+
 from .cameras import BLUR, MARGIN, MAX_ALPHA, MIN_ALPHA, MIN_TRANSMITTANCE, NEAR, Camera
 from .gaussians import HARMONICS, MEAN, OPACITY, SCALE, axes
 from .harmonics import shade
@@ -17,8 +19,8 @@ class Ellipses(NamedTuple):
 
 
 def project(gaussians: Tensor, camera: Camera) -> Ellipses:
-    rotation, position = gaussians.new_tensor(camera.rotation), gaussians.new_tensor(camera.position)
-    focal, centre, size = gaussians.new_tensor(camera[2:]).view(3, 2)
+    rotation, position = tensor_like(gaussians, camera.rotation), tensor_like(gaussians, camera.position)
+    focal, centre, size = tensor_like(gaussians, camera[2:]).view(3, 2)
     local = (gaussians[:, MEAN] - position) @ rotation.T
     slopes = local[:, :2] / local[:, 2:]
     clamped = slopes.clamp((-centre - MARGIN * size) / focal, (size - centre + MARGIN * size) / focal)
@@ -39,13 +41,13 @@ def render(gaussians: Tensor, camera: Camera, extras: Tensor) -> Tensor:
     xx, xy, _, yy = covariances.flatten(1).unbind(1)
     conics = torch.stack([yy, -xy, xx], 1) / (xx * yy - xy * xy)[:, None]
     splats = torch.cat([centres, conics, gaussians[:, OPACITY].sigmoid()], 1).T.contiguous()
-    colours = shade(gaussians[:, HARMONICS], gaussians[:, MEAN] - gaussians.new_tensor(camera.position))
+    colours = shade(gaussians[:, HARMONICS], gaussians[:, MEAN] - tensor_like(gaussians, camera.position))
     values = torch.cat([colours, torch.ones_like(colours[:, :1]), extras[order]], 1)
 
     with torch.no_grad():
         owners, pixels = _pairs(splats, torch.stack([xx, yy]), camera)
     alphas = _alphas(splats, owners, pixels, camera).clamp(max=MAX_ALPHA)
-    light = _light(alphas, pixels)
+    light = _light(alphas, pixels, camera.height * camera.width)
     weights = alphas * light * (light * (1 - alphas) >= MIN_TRANSMITTANCE)
     image = values.new_zeros(values.shape[1], camera.height * camera.width)
     image = image.index_add(1, pixels, weights * values.T.contiguous().index_select(1, owners))
@@ -55,7 +57,7 @@ def render(gaussians: Tensor, camera: Camera, extras: Tensor) -> Tensor:
 def _pairs(splats: Tensor, variances: Tensor, camera: Camera) -> tuple[Tensor, Tensor]:
     """The Gaussian and the pixel of each pair whose alpha counts, by pixel and then by depth."""
     reach = (2 * (splats[5] / MIN_ALPHA).log().clamp(min=0) * variances).sqrt()
-    size = splats.new_tensor([[camera.width], [camera.height]])
+    size = tensor_like(splats, [[camera.width], [camera.height]])
     low, high = ((splats[:2] + side * reach).round().clamp(min=0).minimum(size).long() for side in (-1, 1))
     widths, counts = (high - low)[0], (high - low).prod(0)
     owners = torch.repeat_interleave(counts)
@@ -63,9 +65,9 @@ def _pairs(splats: Tensor, variances: Tensor, camera: Camera) -> tuple[Tensor, T
     pixels = (
         (low[1] * camera.width + low[0])[owners] + places // widths[owners] * camera.width + places % widths[owners]
     )
-    counting = _alphas(splats, owners, pixels, camera) >= MIN_ALPHA
+    counting = (_alphas(splats, owners, pixels, camera) >= MIN_ALPHA).nonzero()[:, 0]
     pixels, order = pixels[counting].sort(stable=True)
-    return owners[counting][order], pixels
+    return owners[counting[order]], pixels
 
 
 def _alphas(splats: Tensor, owners: Tensor, pixels: Tensor, camera: Camera) -> Tensor:
@@ -74,10 +76,9 @@ def _alphas(splats: Tensor, owners: Tensor, pixels: Tensor, camera: Camera) -> T
     return peak * (-0.5 * (xx * dx * dx + yy * dy * dy) - xy * dx * dy).exp()
 
 
-def _light(alphas: Tensor, pixels: Tensor) -> Tensor:
+def _light(alphas: Tensor, pixels: Tensor, pixel_count: int) -> Tensor:
     """The transmittance in front of each pair, from one running sum of logarithms over all pixels."""
     logs = (-alphas).log1p().to(torch.float32 if alphas.is_mps else torch.float64)
     before = logs.cumsum(0) - logs
-    counts = pixels.unique_consecutive(return_counts=True)[1]
-    firsts = (counts.cumsum(0) - counts).repeat_interleave(counts)
+    firsts = torch.searchsorted(pixels, torch.arange(pixel_count, device=pixels.device))[pixels]
     return (before - before.index_select(0, firsts)).to(alphas.dtype).exp()

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from launcher import Draw, Draws, Lazy, Loss, Mean, Recipe, UserError, log, summed
+from launcher import Draw, Draws, Lazy, Loss, Mean, Recipe, UserError, log, summed, to_device
 
 from . import metrics, sampling, views
 from .capture import Capture
@@ -22,8 +22,6 @@ from .unrolling import unroll
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-CPU = torch.device("cpu")
 
 
 class Case(NamedTuple):
@@ -84,7 +82,8 @@ class SplatRecipe(Recipe[SplatConfig]):
             if episode is None:
                 episode = self._begin(model, item, capture, draw.rng)
             else:
-                episode, capture = episode.to(model.device), self.library.load("train", episode.item, is_small=True)
+                episode = to_device(episode, model.device)
+                capture = self.library.load("train", episode.item, is_small=True)
             task = Task(capture, episode.context, episode.seed, self.config.model)
             optimizer = model.scene_optimizer(task, steps)
             loss, gain, fit = unroll(task, optimizer, episode.fit, episode.targets, steps, meta)
@@ -93,7 +92,7 @@ class SplatRecipe(Recipe[SplatConfig]):
             # A part-optimized scene has nothing to teach the initializer.
             if slot is not None and model.trains_optimizer:
                 fit = task.run(optimizer, fit, self.buffer.rollout_steps(draws.step, draw.rng))
-                results.append((slot, episode._replace(fit=fit).to(CPU)))
+                results.append((slot, episode._replace(fit=fit).on_the_cpu()))
         return Loss.of(torch.stack(losses), metrics={"gain": Mean.of(torch.stack(gains))}, results=results)
 
     def _begin(self, model: Splatter, item: int, capture: Capture, rng: np.random.Generator) -> Episode:

@@ -5,10 +5,11 @@ from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from launcher import UserError, log
+from launcher import UserError, log, tensor_like
 
 from . import plain, rasteriser
 from .cameras import BLUR, NEAR, Camera
@@ -27,9 +28,21 @@ class Renderer(Protocol):
         """
 
 
-@cache
 def choose(name: str, device: torch.device) -> Renderer:
+    return _choose(name, device, torch.are_deterministic_algorithms_enabled())
+
+
+@cache
+def _choose(name: str, device: torch.device, is_deterministic: bool) -> Renderer:
     has_gsplat = find_spec("gsplat") is not None
+    if is_deterministic and name == "gsplat":
+        raise UserError(
+            "model.renderer is gsplat, whose gradients do not repeat their bits. Set it to auto, or set "
+            "train.deterministic=false."
+        )
+    if is_deterministic and name == "auto" and device.type == "cuda":
+        log.warning("With train.deterministic, plain torch renders in gsplat's place, which is slow.")
+        name = "torch"
     if name == "auto":
         name = "cpu" if device.type == "cpu" else "gsplat" if device.type == "cuda" and has_gsplat else "torch"
         if name == "torch" and device.type == "cuda":
@@ -79,19 +92,20 @@ def by_autograd(
 def with_gsplat(gaussians: Tensor, camera: Camera, extras: Tensor) -> Tensor:
     from gsplat import rasterization
 
+    # A Gaussian that is not finite becomes a clear one. To leave it out, the host would have to wait for their number.
     is_finite = gaussians.isfinite().all(1)
-    gaussians, extras = gaussians[is_finite], extras[is_finite]
-    view = torch.eye(4, device=gaussians.device)
-    view[:3, :3], view[:3, 3] = view.new_tensor(camera.rotation), view.new_tensor(-camera.rotation @ camera.position)
-    colours = shade(gaussians[:, HARMONICS], gaussians[:, MEAN] - gaussians.new_tensor(camera.position))
+    gaussians = gaussians.where(is_finite[:, None], 1)
+    view = np.eye(4)
+    view[:3, :3], view[:3, 3] = camera.rotation, -camera.rotation @ camera.position
+    colours = shade(gaussians[:, HARMONICS], gaussians[:, MEAN] - tensor_like(gaussians, camera.position))
     image, alpha, _ = rasterization(
         means=gaussians[:, MEAN],
         quats=gaussians[:, ROTATION],
         scales=gaussians[:, SCALE].exp(),
-        opacities=gaussians[:, OPACITY.start].sigmoid(),
+        opacities=gaussians[:, OPACITY.start].sigmoid() * is_finite,
         colors=torch.cat([colours, extras], 1),
-        viewmats=view[None],
-        Ks=view.new_tensor([[[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1]]]),
+        viewmats=tensor_like(gaussians, view[None]),
+        Ks=tensor_like(gaussians, [[[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1]]]),
         width=camera.width,
         height=camera.height,
         near_plane=NEAR,

@@ -19,9 +19,9 @@ class Episode(NamedTuple):
     seed: int
     fit: Fit
 
-    def to(self, device: torch.device) -> Self:
-        memory = {name: tensor.detach().to(device) for name, tensor in self.fit.memory.items()}
-        return self._replace(fit=Fit(self.fit.gaussians.detach().to(device), memory, self.fit.step))
+    def on_the_cpu(self) -> Self:
+        memory = {name: tensor.detach().cpu() for name, tensor in self.fit.memory.items()}
+        return self._replace(fit=Fit(self.fit.gaussians.detach().cpu(), memory, self.fit.step))
 
 
 class Buffer:

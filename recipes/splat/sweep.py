@@ -10,6 +10,8 @@ from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn import functional
 
+from launcher import tensor_like
+
 from .cameras import Camera, pixel_centres
 from .capture import Capture
 
@@ -68,11 +70,23 @@ def _guessed(guess: np.ndarray, camera: Camera, pixels: np.ndarray) -> np.ndarra
 
 def look_up(image: Tensor, pixels: np.ndarray) -> Tensor:
     """The values of an image (height, width, channels) at pixels (rays, depths, 2), as (rays, depths, channels)."""
-    grid = image.new_tensor((2 * pixels / (image.shape[1], image.shape[0]) - 1).clip(-2, 2))
+    if image.requires_grad and torch.are_deterministic_algorithms_enabled():
+        return _look_up_by_index(image, pixels)
+    grid = tensor_like(image, (2 * pixels / (image.shape[1], image.shape[0]) - 1).clip(-2, 2))
     sampled = functional.grid_sample(
         image.permute(2, 0, 1)[None], grid[None], padding_mode="border", align_corners=False
     )
     return sampled[0].permute(1, 2, 0)
+
+
+def _look_up_by_index(image: Tensor, pixels: np.ndarray) -> Tensor:
+    """Several times slower, but `grid_sample` has no deterministic gradient on a GPU."""
+    height, width, _ = image.shape
+    x, y = tensor_like(image, (pixels - 0.5).clip(0, (width - 1, height - 1))).unbind(-1)
+    left, top = x.long(), y.long()
+    right, bottom = (left + 1).clamp(max=width - 1), (top + 1).clamp(max=height - 1)
+    upper, lower = (image[row, left].lerp(image[row, right], x.frac()[..., None]) for row in (top, bottom))
+    return upper.lerp(lower, y.frac()[..., None])
 
 
 def mismatch(capture: Capture, bundle: Bundle, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -85,9 +99,9 @@ def mismatch(capture: Capture, bundle: Bundle, device: torch.device) -> tuple[Te
         difference = own - look_up(photo, pixels)
         cost = difference[..., :3].abs().mean(2)
         # Nothing can hide a point in front of the known ones, and there a wrong one would be fog.
-        lead = own.new_tensor((1 - depths / _guessed(guess, camera, pixels)).clip(0, 1) * bool(len(capture.points)))
+        lead = tensor_like(own, (1 - depths / _guessed(guess, camera, pixels)).clip(0, 1) * bool(len(capture.points)))
         cost = cost.clamp(max=LARGEST_MISMATCH) + LEAD_WEIGHT * lead * cost + difference[..., 3].clamp(min=0)
-        total, votes = total + cost * own.new_tensor(is_seen), votes + own.new_tensor(is_seen)
+        total, votes = total + cost * tensor_like(own, is_seen), votes + tensor_like(own, is_seen)
     return total / votes, own[:, 0, :3] / own[:, 0, 3:].clamp(min=1e-3)
 
 

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from launcher import tensor_like
+
 from .cameras import NEAR, Camera
 from .evidence import AREA, HOLE, MISFIT, PHOTO, RESIDUAL, Evidence
 from .fitting import Memory
@@ -61,7 +63,7 @@ class Frame:
     def __init__(self, gaussians: Tensor, cameras: list[Camera]) -> None:
         self.axes, self.turns, self.pixel = axes(gaussians), turns(gaussians), pixel_sizes(gaussians, cameras)
         self.size = gaussians[:, SCALE].exp().hypot(self.pixel)
-        rays = gaussians[:, None, MEAN] - gaussians.new_tensor(np.stack([camera.position for camera in cameras]))
+        rays = gaussians[:, None, MEAN] - tensor_like(gaussians, np.stack([camera.position for camera in cameras]))
         self.sight = self.along_axes(torch.nn.functional.normalize(rays.mean(1), dim=1))
         self.distance = rays.norm(dim=2).amin(1, keepdim=True).clamp(min=NEAR)  # to the nearest camera
 
@@ -117,14 +119,14 @@ class Gains:
         now, before = downhill / spread, memory.get("first", downhill) / spread
         slope = _slope(now[:, :own], before[:, :own], downhill[:, :own] / area, spread[:, :own] / averages["area"])
         setting = _surroundings(gaussians, frame, evidence.sums, memory | averages, now[:, :3])
-        clock = gaussians.new_tensor([math.exp(-step / scale) for scale in self.TIME_SCALES])
+        clock = tensor_like(gaussians, [math.exp(-step / scale) for scale in self.TIME_SCALES])
         directions = torch.stack(slope.directions + setting.directions, 1)
 
         def change(outputs: Tensor) -> Tensor:
             gains, magnitudes, sheen_gain, sheen_decay = outputs.split([len(self.AT_FIRST) * own, own, 1, 1], 1)
-            gains = gains.unflatten(1, (-1, own)) + outputs.new_tensor(self.AT_FIRST)[:, None]
+            gains = gains.unflatten(1, (-1, own)) + tensor_like(outputs, self.AT_FIRST)[:, None]
             steps = (gains * directions).sum(1) * magnitudes.clamp(max=4).exp()
-            steps = self.LARGEST_STEP * (steps / self.LARGEST_STEP).tanh() * outputs.new_tensor(self.RATES)
+            steps = self.LARGEST_STEP * (steps / self.LARGEST_STEP).tanh() * tensor_like(outputs, self.RATES)
             sheen = self.SHEEN_RATE * sheen_gain.sigmoid() * (now + before)[:, own:]
             sheen = sheen - (sheen_decay - 4).sigmoid() * gaussians[:, SHEEN]
             return frame.change(torch.cat([steps, sheen], 1) * (1 + step / 4) ** -0.5)

@@ -1,47 +1,63 @@
 """What can be shown of the GPU path without one."""
 
 from dataclasses import make_dataclass
+from pathlib import Path
 
+import mock_gpu
 import pytest
 import torch
 from support import TOY, TRAIN, assert_same_bits, column
 from torch.utils.data import TensorDataset, default_collate
 
 import launcher
-from launcher import Draws, Mean, Recipe, acceleration, processes, training
+from launcher import Mean, Recipe, acceleration
 from launcher.batches import Batches
 from launcher.devices import to_device
 from launcher.lookup import installed
-from launcher.trainer import Trainer
 
-CPU = torch.device("cpu")
+ON_THE_MOCK = {
+    "splat": ("train.batch_size=1", "sample.steps=1", "model.initializer.name=network"),
+    "fold": ("train.batch_size=1", "sample.steps=2"),
+}
+# The functions in which a step waits for a GPU, beside the loop's one wait. docs/speed.md gives the reasons.
+WAITING = {
+    "splat": {"nearest", "on_the_cpu", "render", "_pairs"},
+    "fold": {"classical_scaling", "nearest_rotations", "match", "neighbours", "_atom_losses", "_chemistry_losses"},
+}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", installed())
-def test_no_tensor_is_made_on_a_fixed_device(name):
-    """With another default device, a tensor that does not follow its inputs ends up there, and cannot join them."""
-    recipe = training.configure(name, ["tiny"], ["eval.every=0", *["model.renderer=torch"] * (name == "splat")])
-    trainer = Trainer(recipe, processes.start(recipe.config.train))
-    (micro,) = trainer.batches()[1]
-    expected = recipe.loss(trainer.state.model, micro.data, Draws(0, "model", 1, micro.positions, CPU)).total
-    with torch.device("meta"):
-        total = recipe.loss(trainer.state.model, micro.data, Draws(0, "model", 1, micro.positions, CPU)).total
-        total.backward()
-    assert total.item() == expected.item()
+def test_a_recipe_runs_on_a_mock_gpu_and_waits_only_where_it_must(cli, name):
+    train = ("train", "--recipe", name, "--config", "tiny", "train.steps=3", "log.every=1", "eval.examples=1")
+    train += ("eval.probe=false", *ON_THE_MOCK.get(name, ()))
+    cli(*train, "--run-dir", "cpu", "eval.every=0")
+    train += ("train.device=gpu", "train.precision=bf16", "train.deterministic=true", "train.stop_at=2")
+    waits = mock_gpu.run((*train, "--run-dir", "gpu"), ("resume", "gpu"), ("sample", "gpu"))
+    assert column("gpu", "train/loss") == pytest.approx(column("cpu", "train/loss"), rel=0.1)
+    assert waits.pop("to_floats") == 3
+    assert set(waits) == WAITING.get(name, set())
 
 
-@pytest.mark.parametrize("preset", ["tiny", "default"])
-@pytest.mark.parametrize(
-    ("name", "settings"),
-    [("meshgraphnet", ["data.embedded={train: 1, val: 0, test: 0, frames: 5}"]), ("timeseries", []), ("tsp", [])],
-)
-def test_a_loss_and_its_gradient_never_wait_for_a_value(name, settings, preset):
-    """A meta tensor has no values, so reading one fails where a GPU would be waited for."""
-    recipe, meta = training.configure(name, [preset], ["eval.every=0", *settings]), torch.device("meta")
-    trainer = Trainer(recipe, processes.start(recipe.config.train))
-    (micro,), model = trainer.batches()[1], trainer.state.model.to(meta)
-    recipe.loss(model, to_device(micro.data, meta), Draws(0, "model", 1, micro.positions, meta)).total.backward()
-    assert any(parameter.grad is not None and parameter.grad.is_meta for parameter in model.parameters())
+@pytest.mark.slow
+def test_fp16_finds_its_scale_and_resumes_exactly_on_a_mock_gpu():
+    train = ("train", "--recipe", "meshgraphnet", "--config", "tiny", "train.steps=6", "log.every=1", "eval.every=0")
+    train += ("train.device=gpu", "train.precision=fp16")
+    waits = mock_gpu.run(
+        (*train, "--run-dir", "whole"), (*train, "--run-dir", "cut", "train.stop_at=2"), ("resume", "cut")
+    )
+    assert_same_bits("whole", "cut")
+    assert (column("whole", "train/skipped")[1], column("whole", "train/skipped")[6]) == (1, 0)
+    assert waits == {"to_floats": 12}
+
+
+@pytest.mark.slow
+def test_the_mock_gpu_refuses_a_tensor_that_was_left_on_the_cpu(cli):
+    cli("new", "mine")
+    Path("mine.py").write_text(Path("mine.py").read_text().replace("draws.normal(2)", "torch.randn(2)"))
+    cli("train", "--recipe", "mine.py", "train.steps=1")
+    with pytest.raises(RuntimeError, match="one device"):
+        mock_gpu.run(("train", "--recipe", "mine.py", "train.steps=1", "train.device=gpu"))
 
 
 @pytest.mark.parametrize("name", installed())

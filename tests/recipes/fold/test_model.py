@@ -211,7 +211,7 @@ def test_only_the_last_cycle_has_gradients_and_reaches_every_weight(fold, chains
 
 
 def test_every_kind_of_input_follows_its_device(fold, model, chains):
-    one = example(fold.config, *chains).to(torch.device("cpu"))
+    one = example(fold.config, *chains)
     expected = terms(fold, model, one)
     with torch.device("meta"):
         assert terms(fold, model, one) == expected

@@ -10,7 +10,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from launcher import UserError
-from launcher_recipes.splat import blending, harmonics, losses, plain, projection, rasteriser, renderers
+from launcher_recipes.splat import blending, harmonics, losses, plain, projection, rasteriser, renderers, sweep
 from launcher_recipes.splat.cameras import Camera, facing, pixel_centres
 from launcher_recipes.splat.gaussians import HARMONICS, MEAN, OPACITY, ROTATION, SCALE, axes, columns, turns
 
@@ -140,6 +140,13 @@ def gsplat():
     return pytest.importorskip("gsplat")
 
 
+@pytest.fixture
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
 def gsplat_projection(means, quats, scales, viewmats, intrinsics, width, height, **options):
     from gsplat.cuda import _torch_impl
 
@@ -168,7 +175,7 @@ def test_the_gsplat_back_end_and_our_projection_agree_with_gsplats_own(gsplat, m
         names = ("means", "quats", "scales", "viewmats", "Ks", "width", "height")
         options = {name: given[name] for name in ("eps2d", "near_plane")}
         centres, depths, conics = gsplat_projection(*(given[name] for name in names), **options)
-        ours, is_ahead = plain.project(gaussians, view), depths > 0.1
+        ours, is_ahead = plain.project(spoiled, view), (depths > 0.1) & spoiled.isfinite().all(1)
         inverses = ours.covariances.double().inverse().flatten(1)[:, [0, 1, 3]].float()
         for found, expected in ((ours.centres, centres), (ours.depths, depths), (inverses, conics)):
             torch.testing.assert_close(found[is_ahead], expected[is_ahead], rtol=1e-3, atol=1e-4)
@@ -181,11 +188,30 @@ def test_the_gsplat_back_end_and_our_projection_agree_with_gsplats_own(gsplat, m
         return (weights @ given["colors"][order])[None], weights.sum(2, keepdim=True)[None], {}
 
     monkeypatch.setattr(gsplat, "rasterization", on_the_cpu)
-    image, pull_back = renderers.by_autograd(renderers.with_gsplat, gaussians, view, 3)
-    expected, oracle = COMPILED(gaussians, view, 3)
+    spoiled = torch.cat([gaussians, torch.full_like(gaussians[:1], torch.nan)])
+    image, pull_back = renderers.by_autograd(renderers.with_gsplat, spoiled, view, 3)
+    expected, oracle = COMPILED(spoiled, view, 3)
     torch.testing.assert_close(image, expected, rtol=0, atol=5e-3)
     wanted = oracle(noise(35, 37, 7))
     assert (pull_back(noise(35, 37, 7)) - wanted).norm() < 0.01 * wanted.norm()
+
+
+def test_the_deterministic_mode_does_without_gsplat(gsplat, deterministic):
+    cuda = torch.device("cuda")
+    assert renderers.choose("auto", cuda).args == (plain.render,)
+    with pytest.raises(UserError, match="do not repeat"):
+        renderers.choose("gsplat", cuda)
+    torch.use_deterministic_algorithms(False)
+    assert renderers.choose("auto", cuda).args == (renderers.with_gsplat,)
+
+
+def test_the_deterministic_look_up_is_grid_samples(deterministic):
+    image, pixels = noise(5, 7, 3).requires_grad_(), np.random.default_rng(0).uniform(-3, 10, (40, 6, 2))
+    found = sweep.look_up(image, pixels)
+    torch.use_deterministic_algorithms(False)
+    expected = sweep.look_up(image, pixels)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(one, image, noise(40, 6, 3)) for one in (found, expected)))
 
 
 def test_gsplat_is_refused_without_a_gpu():
