@@ -8,11 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .config import ModelConfig
-from .encoders import Embedding, split_heads
+from .encoders import FEW_CITIES, Embedding, split_heads
 from .graph import distances, pick
 
 MOST_TABULATED = 1000  # cities whose whole heatmap is kept; a larger one is worked out a row at a time
-FEW_CITIES = 32  # up to which attention is quicker from tables of all pairs
 PAIR_WIDTH = 8
 
 
@@ -62,9 +61,10 @@ class Attention(Policy):
 
     def _tabulate(self) -> tuple[Tensor, ...]:
         """Scores are linear in the query, and logits in the weights, so no step needs the model's width."""
-        queries = split_heads(torch.cat([self.by_first, self.by_last], 1), self.heads)
-        scores = self.keys / math.sqrt(self.keys.shape[-1]) @ queries.mT
-        return scores.flatten(1, 2), (self.values @ self.pointers.unflatten(1, (self.heads, -1))).flatten(1, 2).mT
+        keys = self.keys.mT / math.sqrt(self.keys.shape[-1])
+        scores = (split_heads(queries, self.heads) @ keys for queries in (self.by_first, self.by_last))
+        by_weight = self.values @ self.pointers.unflatten(1, (self.heads, -1))
+        return *(table.transpose(1, 2).flatten(2) for table in scores), by_weight.flatten(1, 2)
 
     def scores(self, first: Tensor, last: Tensor, visited: Tensor) -> Tensor:
         closed = torch.where(visited, -math.inf, 0.0)
@@ -81,12 +81,9 @@ class Attention(Policy):
         return glimpse.transpose(1, 2).flatten(2) @ self.pointers
 
     def _from_tables(self, first: Tensor, last: Tensor, closed: Tensor) -> Tensor:
-        """Tours are the last axis here, because a softmax along so short a one would be slow."""
-        by_end, by_weight = self.tables
-        ends = by_end.new_zeros(self.batch, by_end.shape[2], first.shape[1])
-        ends.scatter_(1, torch.stack([first, last + self.cities + 1], 1), 1)
-        scores = (by_end @ ends).unflatten(1, (self.heads, -1)) + closed.mT.contiguous()[:, None]
-        return (by_weight @ scores.softmax(2).flatten(1, 2)).mT.contiguous()
+        by_first, by_last, by_weight = self.tables
+        scores = (pick(by_first, first) + pick(by_last, last)).unflatten(2, (self.heads, -1)) + closed[:, :, None]
+        return scores.softmax(3).flatten(2) @ by_weight
 
 
 class HeatmapDecoder(nn.Module):

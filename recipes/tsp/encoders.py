@@ -13,6 +13,8 @@ from torch.utils.checkpoint import checkpoint
 from .config import ModelConfig
 from .graph import INPUT_WIDTHS, Graph, inputs
 
+FEW_CITIES = 32  # up to which attention is quicker from the scores of all pairs than from torch's fused kernel
+
 
 class Embedding(NamedTuple):
     graph: Graph
@@ -68,15 +70,23 @@ class GatLayer(nn.Module):
         self.first_norm, self.second_norm = norm(config), norm(config)
 
     def forward(self, graph: Graph, cities: Tensor, edges: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        query, key, value = self.query(cities), self.key(cities), self.value(cities)
-        if graph.neighbours.shape[2] < cities.shape[1] - 1:
+        projected = functional.linear(cities, torch.cat([self.query.weight, self.key.weight, self.value.weight]))
+        cities = self.first_norm(
+            cities + self.output(self._attend(graph, projected).transpose(1, 2).reshape_as(cities))
+        )
+        return self.second_norm(cities + self.feed_forward(cities)), edges
+
+    def _attend(self, graph: Graph, projected: Tensor) -> Tensor:
+        """From each city's query, key and value, side by side."""
+        count, (query, key, value) = projected.shape[1], projected.chunk(3, -1)
+        if graph.neighbours.shape[2] < count - 1:
             # Each city is then a sequence of its own, so that memory grows with the edges.
             key, value = (torch.cat([x[:, :, None], graph.at_neighbours(x)], 2).flatten(0, 1) for x in (key, value))
             query = query.flatten(0, 1)[:, None]
-        query, key, value = (split_heads(x, self.heads) for x in (query, key, value))
-        attended = functional.scaled_dot_product_attention(query, key, value)
-        cities = self.first_norm(cities + self.output(attended.transpose(1, 2).reshape_as(cities)))
-        return self.second_norm(cities + self.feed_forward(cities)), edges
+        elif projected.is_cpu and count <= FEW_CITIES:
+            query, key, value = projected.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).contiguous()
+            return (query @ key.mT * key.shape[-1] ** -0.5).softmax(-1) @ value
+        return functional.scaled_dot_product_attention(*(split_heads(x, self.heads) for x in (query, key, value)))
 
 
 class MlpLayer(nn.Module):

@@ -11,7 +11,7 @@ from launcher import Draws, Loss, Mean
 from .baselines import Baseline
 from .decoders import Heatmap
 from .model import Solver
-from .search import construct, lengths, log_likelihood, spread_starts
+from .search import draw, lengths, log_likelihood, spread_starts
 
 
 def reinforce(model: Solver, points: Tensor, draws: Draws, baseline: Baseline) -> Loss:
@@ -19,10 +19,10 @@ def reinforce(model: Solver, points: Tensor, draws: Draws, baseline: Baseline) -
     policy, cities, settings = model(points), points.shape[1], baseline.settings
     count = min(settings.starts or cities, cities) if settings.name == "shared" else 1
     starts = spread_starts(policy, count) if settings.name == "shared" else None
-    tours = construct(policy, starts, draws.uniform(count, cities))
+    tours, likelihoods = draw(policy, starts, draws.uniform(count, cities))
     found = lengths(points, tours)
     expected, critic_error = baseline.expect(model, points, found, draws.step)
-    surrogate = ((found - expected) * log_likelihood(policy, tours, starts is not None)).mean(1).sum()
+    surrogate = ((found - expected) * likelihoods).mean(1).sum()
     metrics = {"length": Mean.of(found.mean(1)), "baseline": Mean.of(expected.mean(1))}
     if critic_error is not None:
         surrogate, metrics["critic_error"] = surrogate + critic_error.total, critic_error

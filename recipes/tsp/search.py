@@ -1,5 +1,7 @@
 """Builds tours from a policy. All are (batch, tours, cities)."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -35,27 +37,46 @@ def construct(
 
     Without `starts`, (batch, tours), the policy also chooses the first city.
     """
+    return torch.stack([city for city, _ in _choices(policy, starts, uniforms, temperature)], -1)
+
+
+def draw(policy: Policy, starts: Tensor | None, uniforms: Tensor) -> tuple[Tensor, Tensor]:
+    """Tours as `construct` draws them, and their log-likelihoods, (batch, tours), with a gradient."""
+    # To score them again in one piece pays only where a step's calls cost more than its arithmetic.
+    if not uniforms.is_cpu or uniforms.shape[1] == 1:
+        tours = construct(policy, starts, uniforms)
+        return tours, log_likelihood(policy, tours, starts is not None)
+    choices = list(_choices(policy, starts, uniforms, 1))
+    chosen = [scores.log_softmax(-1).gather(2, city[..., None]) for city, scores in choices if scores is not None]
+    return torch.stack([city for city, _ in choices], -1), torch.cat(chosen, -1).sum(-1)
+
+
+def _choices(
+    policy: Policy, starts: Tensor | None, uniforms: Tensor | None, temperature: float
+) -> Iterator[tuple[Tensor, Tensor | None]]:
+    """Each step's cities, (batch, tours), and the scores that they were chosen by, if there was a choice."""
     count = starts.shape[1] if starts is not None else uniforms.shape[1] if uniforms is not None else 1
     visited = policy.points.new_zeros((policy.batch, count, policy.cities), dtype=torch.bool)
-    tours = torch.empty_like(visited, dtype=torch.int64)
-    first = last = torch.full_like(tours[..., 0], policy.cities)
+    first = last = torch.full_like(visited[..., 0], policy.cities, dtype=torch.int64)
     for step in range(policy.cities):
+        scores = None
         if step == 0 and starts is not None:
             last = starts
         elif step == policy.cities - 1:
             last = visited.byte().argmin(-1)
-        elif uniforms is None:
-            last = policy.scores(first, last, visited).argmax(-1)
         else:
-            chances = (policy.scores(first, last, visited) / temperature).softmax(-1)
-            # In whole numbers, because torch has no deterministic running sum of floats on a GPU.
-            cumulative = (chances * 2**30).int().cumsum(-1, dtype=torch.int32)
-            # The last factor keeps rounding from passing the last open city.
-            threshold = (uniforms[..., step, None] * cumulative[..., -1:] * (1 - 1e-6)).int()
-            last = torch.searchsorted(cumulative, threshold, right=True)[..., 0].clamp(max=policy.cities - 1)
-        first, tours[..., step] = first if step else last, last
-        visited.scatter_(2, last[..., None], True)
-    return tours
+            scores = policy.scores(first, last, visited)
+            last = scores.argmax(-1) if uniforms is None else _drawn(scores.detach() / temperature, uniforms[..., step])
+        first, visited = first if step else last, visited.scatter(2, last[..., None], True)
+        yield last, scores
+
+
+def _drawn(scores: Tensor, uniforms: Tensor) -> Tensor:
+    # In whole numbers, because torch has no deterministic running sum of floats on a GPU.
+    cumulative = (scores.softmax(-1) * 2**30).int().cumsum(-1, dtype=torch.int32)
+    # The last factor keeps rounding from passing the last open city.
+    threshold = (uniforms[..., None] * cumulative[..., -1:] * (1 - 1e-6)).int()
+    return torch.searchsorted(cumulative, threshold, right=True)[..., 0].clamp(max=scores.shape[-1] - 1)
 
 
 @torch.no_grad()

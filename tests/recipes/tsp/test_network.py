@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from launcher import Draws
-from launcher_recipes.tsp import decoders, graph, search
+from launcher_recipes.tsp import decoders, encoders, graph, search
 from launcher_recipes.tsp.baselines import Baseline
 from launcher_recipes.tsp.config import BaselineConfig, ModelConfig, SampleConfig, TourConfig
 from launcher_recipes.tsp.encoders import GatLayer
@@ -238,12 +238,25 @@ def test_the_warm_up_blends_from_the_moving_mean_and_stays_at_the_end():
 
 
 @pytest.mark.parametrize("decoder", ["attention", "guided"])
-def test_tabulated_attention_is_the_plain_one(monkeypatch, decoder):
+def test_attention_among_few_cities_is_the_fused_one(monkeypatch, decoder):
     def likelihood_and_gradient():
         found = search.log_likelihood(model(cities(2, 5)), every_tour(5)[:, ::7].expand(2, -1, -1), False)
         return found, gradient(model, found.sum())
 
-    model = network(decoder=decoder)
+    model = network(decoder=decoder, encoder="gat", graph="full")
     tabulated = likelihood_and_gradient()
     monkeypatch.setattr(decoders, "FEW_CITIES", 0)
+    monkeypatch.setattr(encoders, "FEW_CITIES", 0)
     torch.testing.assert_close(tabulated, likelihood_and_gradient(), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("decoder", DECODERS)
+@pytest.mark.parametrize("has_starts", [False, True])
+def test_the_likelihood_kept_while_drawing_is_that_of_scoring_the_tours_again(decoder, has_starts):
+    model, points, uniforms = network(decoder=decoder), cities(2, 7), cities(2, 21)[..., 0].view(2, 3, 7)
+    starts = search.spread_starts(model(points), 3) if has_starts else None
+    tours, kept = search.draw(model(points), starts, uniforms)
+    assert torch.equal(tours, search.construct(model(points), starts, uniforms))
+    again = search.log_likelihood(model(points), tours, has_starts)
+    found, expected = ((one, gradient(model, one.square().sum())) for one in (kept, again))
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
