@@ -66,7 +66,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", nargs="*", help=f"Of {', '.join(WORK)}. Left out, all.")
     parser.add_argument("--peers", type=Path, default=Path(".peers"), help="The peers' environment.")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
     for work in arguments.work or WORK:
         print(columns(list(race(work, arguments.peers, arguments.rounds))), end="\n\n", flush=True)

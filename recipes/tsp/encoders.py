@@ -71,9 +71,8 @@ class GatLayer(nn.Module):
 
     def forward(self, graph: Graph, cities: Tensor, edges: Tensor | None) -> tuple[Tensor, Tensor | None]:
         projected = functional.linear(cities, torch.cat([self.query.weight, self.key.weight, self.value.weight]))
-        cities = self.first_norm(
-            cities + self.output(self._attend(graph, projected).transpose(1, 2).reshape_as(cities))
-        )
+        attended = self._attend(graph, projected).transpose(1, 2).reshape_as(cities)
+        cities = self.first_norm(cities + self.output(attended))
         return self.second_norm(cities + self.feed_forward(cities)), edges
 
     def _attend(self, graph: Graph, projected: Tensor) -> Tensor:
@@ -86,7 +85,8 @@ class GatLayer(nn.Module):
         elif projected.is_cpu and count <= FEW_CITIES:
             query, key, value = projected.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).contiguous()
             return (query @ key.mT * key.shape[-1] ** -0.5).softmax(-1) @ value
-        return functional.scaled_dot_product_attention(*(split_heads(x, self.heads) for x in (query, key, value)))
+        query, key, value = (split_heads(x, self.heads) for x in (query, key, value))
+        return functional.scaled_dot_product_attention(query, key, value)
 
 
 class MlpLayer(nn.Module):
