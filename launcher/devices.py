@@ -12,8 +12,9 @@ from torch import Tensor
 PINNING = ("cuda", "xpu")
 
 
-def to_device(data: Any, device: torch.device) -> Any:
+def to_device(data: Any, device: torch.device | str) -> Any:
     """Moves all that has a `to` from the CPU, inside any mappings, sequences and dataclasses."""
+    device = torch.device(device)
     if device.type == "cpu":
         return data
     if isinstance(data, Tensor):

@@ -132,3 +132,8 @@ def test_plain_tensors_are_batched_as_their_rows_would_be():
     for step in (1, 2):
         expected = default_collate([rows[index] for index in batches.indices_at(batches.positions(step))])
         torch.testing.assert_close(batches[step][0].data, expected)
+
+
+@pytest.mark.parametrize("name", ["cpu", "meta"])
+def test_a_device_may_be_given_by_its_name(name):
+    assert to_device({"x": [torch.ones(2)]}, name)["x"][0].device == torch.device(name)
