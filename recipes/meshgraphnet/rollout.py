@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from .graph import Geometry, Graph
+from launcher import to_device
+
+from .graph import Geometry
 from .mesh import Floats, Mesh
 from .model import MeshGraphNet
 
@@ -23,7 +25,7 @@ class Rollout(NamedTuple):
 
 def advance(model: MeshGraphNet, geometry: Geometry, velocity: Floats) -> tuple[Floats, Floats]:
     """The next velocity (nodes, 2), with inflow and wall nodes held, and the next pressure (nodes, 0 or 1)."""
-    graph = Graph._make(part.to(model.target_normalizer.mean.device) for part in geometry.graph(velocity))
+    graph = to_device(geometry.graph(velocity), model.target_normalizer.mean.device)
     with torch.no_grad():
         output = model.target_normalizer.inverse(model(graph)).cpu().numpy()
     return np.where(geometry.free[:, None], velocity + output[:, :2], velocity), output[:, 2:]

@@ -101,7 +101,8 @@ def mismatch(capture: Capture, bundle: Bundle, device: torch.device) -> tuple[Te
         # Nothing can hide a point in front of the known ones, and there a wrong one would be fog.
         lead = tensor_like(own, (1 - depths / _guessed(guess, camera, pixels)).clip(0, 1) * bool(len(capture.points)))
         cost = cost.clamp(max=LARGEST_MISMATCH) + LEAD_WEIGHT * lead * cost + difference[..., 3].clamp(min=0)
-        total, votes = total + cost * tensor_like(own, is_seen), votes + tensor_like(own, is_seen)
+        vote = tensor_like(own, is_seen)
+        total, votes = total + cost * vote, votes + vote
     return total / votes, own[:, 0, :3] / own[:, 0, 3:].clamp(min=1e-3)
 
 

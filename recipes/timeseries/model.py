@@ -12,7 +12,7 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.utils.data import default_collate
 
-from launcher import Loss, Mean
+from launcher import Loss, Mean, to_device
 
 from .config import ModelConfig, SampleConfig
 from .gaussian import Gaussian, Posterior
@@ -179,7 +179,7 @@ class ResidualSampler:
 
     def _condition(self, windows: Series) -> tuple[list[Conditioned], View]:
         given = [condition(self.gaussian, *window) for window in zip(windows.values, windows.calendar, strict=True)]
-        return given, View(*(tensor.to(self.device) for tensor in default_collate([one.view for one in given])))
+        return given, to_device(default_collate([one.view for one in given]), self.device)
 
 
 def _noisy_input(given: Conditioned, white: Floats, angle: float) -> Tensor:

@@ -77,14 +77,16 @@ class GatLayer(nn.Module):
 
     def _attend(self, graph: Graph, projected: Tensor) -> Tensor:
         """From each city's query, key and value, side by side."""
-        count, (query, key, value) = projected.shape[1], projected.chunk(3, -1)
-        if graph.neighbours.shape[2] < count - 1:
+        count = projected.shape[1]
+        is_full = graph.neighbours.shape[2] >= count - 1
+        if is_full and projected.is_cpu and count <= FEW_CITIES:
+            query, key, value = projected.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).contiguous()
+            return (query @ key.mT * key.shape[-1] ** -0.5).softmax(-1) @ value
+        query, key, value = projected.chunk(3, -1)
+        if not is_full:
             # Each city is then a sequence of its own, so that memory grows with the edges.
             key, value = (torch.cat([x[:, :, None], graph.at_neighbours(x)], 2).flatten(0, 1) for x in (key, value))
             query = query.flatten(0, 1)[:, None]
-        elif projected.is_cpu and count <= FEW_CITIES:
-            query, key, value = projected.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).contiguous()
-            return (query @ key.mT * key.shape[-1] ** -0.5).softmax(-1) @ value
         query, key, value = (split_heads(x, self.heads) for x in (query, key, value))
         return functional.scaled_dot_product_attention(query, key, value)
 
