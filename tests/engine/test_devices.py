@@ -10,10 +10,11 @@ from support import TOY, TRAIN, assert_same_bits, column
 from torch.utils.data import TensorDataset, default_collate
 
 import launcher
-from launcher import Mean, Recipe, acceleration
+from launcher import Draws, Mean, Recipe, acceleration, processes, training
 from launcher.batches import Batches
 from launcher.devices import to_device
 from launcher.lookup import installed
+from launcher.trainer import Trainer
 
 ON_THE_MOCK = {
     "splat": ("train.batch_size=1", "sample.steps=1", "model.initializer.name=network"),
@@ -37,6 +38,20 @@ def test_a_recipe_runs_on_a_mock_gpu_and_waits_only_where_it_must(cli, name):
     assert column("gpu", "train/loss") == pytest.approx(column("cpu", "train/loss"), rel=0.1)
     assert waits.pop("to_floats") == 3
     assert set(waits) == WAITING.get(name, set())
+
+
+@pytest.mark.parametrize("preset", ["tiny", "default"])
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("meshgraphnet", ["data.embedded={train: 1, val: 0, test: 0, frames: 5}"]), ("timeseries", []), ("tsp", [])],
+)
+def test_a_loss_and_its_gradient_never_wait_for_a_value(name, settings, preset):
+    """A meta tensor has no values, so reading one fails where a GPU would be waited for."""
+    recipe, meta = training.configure(name, [preset], ["eval.every=0", *settings]), torch.device("meta")
+    trainer = Trainer(recipe, processes.start(recipe.config.train))
+    (micro,), model = trainer.batches()[1], trainer.state.model.to(meta)
+    recipe.loss(model, to_device(micro.data, meta), Draws(0, "model", 1, micro.positions, meta)).total.backward()
+    assert any(parameter.grad is not None and parameter.grad.is_meta for parameter in model.parameters())
 
 
 @pytest.mark.slow
